@@ -1,4 +1,4 @@
-"""Times and sizes, as people read them."""
+"""Times, sizes and ratios, as people read them."""
 
 _TIME_UNITS = (("s", 1e6), ("ms", 1e3), ("µs", 1.0))
 _SIZE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
@@ -10,6 +10,11 @@ def format_us(time_us: float) -> str:
 
 def format_bytes(size_bytes: float) -> str:
     return f"{size_bytes:.0f} B" if size_bytes < 1000 else _scaled(size_bytes, _SIZE_UNITS)
+
+
+def format_ratio(ratio: float) -> str:
+    """A change in percent, or from double on as a factor: nobody reads +4000% as 41 times."""
+    return f"{ratio - 1:+.1%}" if round(ratio, 3) < 2 else f"{ratio:,.{1 if ratio < 10 else 0}f}×"
 
 
 def _scaled(value: float, units: tuple[tuple[str, float], ...]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opfarm.sweeps.report import BudgetCheck, CellReport, Finding, GateCheck, Origin, Quantity, SweepReport
-from opfarm.units import format_bytes, format_us
+from opfarm.units import format_bytes, format_ratio, format_us
 
 Tone = Literal["bad", "warn", "good", "plain"]
 
@@ -135,11 +135,6 @@ def describe_change(quantity: Quantity, before: float, after: float) -> str:
 def describe_gate(check: GateCheck) -> str:
     interval = f" ({' to '.join(map(format_ratio, check.ci95))})" if check.ci95 else ""
     return f"{format_ratio(check.ratio)}{interval}" if check.ratio else ""
-
-
-def format_ratio(ratio: float) -> str:
-    """Nobody reads +4000% as 41 times."""
-    return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:,.1f}×"
 
 
 def subject_of(about: Finding | CellReport) -> str:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from opfarm.units import format_bytes, format_us
+from opfarm.units import format_bytes, format_ratio, format_us
 
 UNKNOWN = "–"
 
@@ -26,9 +26,7 @@ def share(fraction: float | None) -> str:
 
 
 def change(ratio: float | None) -> str:
-    if ratio is None:
-        return UNKNOWN
-    return f"{ratio - 1:+.1%}" if round(ratio, 3) < 2 else f"{ratio:,.{1 if ratio < 10 else 0}f}×"
+    return UNKNOWN if ratio is None else format_ratio(ratio)
 
 
 def number(count: float | None) -> str:

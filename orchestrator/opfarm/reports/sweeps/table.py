@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from opfarm.sweeps.report import CellReport, SweepReport
-from opfarm.sweeps.sentences import FORMATS, Tone, broken_budgets, describe_gate, doubts, format_ratio
+from opfarm.sweeps.sentences import FORMATS, Tone, broken_budgets, describe_gate, doubts
+from opfarm.units import format_ratio
 
 HEADERS = (
     "model",
