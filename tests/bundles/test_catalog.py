@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import Engine, event
 
-from opfarm.bundles.catalog import check_bundle, list_bundles, remove_bundle
+from opfarm.bundles.catalog import list_bundles, remove_bundle
 from opfarm.errors import RuntimeFailure, SpecError
 from opfarm.store.tables import JobRow
 from tests.bundles.builds import device, folder, library, qnn_set, wheel
@@ -92,10 +92,9 @@ def test_a_bad_name_or_source_is_refused_and_adds_nothing(shelf, name, source, m
 def test_system_has_no_files_and_an_unknown_name_gets_a_suggestion(runtime, shelf):
     shelf.add(runtime("1.22.0"), name="ort-1.22")
     assert shelf.resolve(name="system", defaults=["acme==1"]).files == []
-    for use in shelf.resolve, lambda name: check_bundle(shelf.store, name):
-        with pytest.raises(SpecError, match=r"no bundle ort1\.22") as caught:
-            use(name="ort1.22")
-        assert caught.value.hint == "Did you mean 'ort-1.22'?"
+    with pytest.raises(SpecError, match=r"no bundle ort1\.22") as caught:
+        shelf.resolve(name="ort1.22")
+    assert caught.value.hint == "Did you mean 'ort-1.22'?"
 
 
 def test_a_users_bundle_never_passes_for_the_default(runtime, shelf, index):

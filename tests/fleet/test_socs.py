@@ -1,6 +1,6 @@
 import pytest
 
-from opfarm.fleet.socs import SOCS, find_soc, soc_by_id, soc_by_model
+from opfarm.fleet.socs import SOCS, find_soc, soc_by_id
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,12 @@ def test_a_near_miss_is_not_a_match(name):
     assert find_soc(name) is None
 
 
-def test_a_chip_is_found_by_either_number():
-    assert (soc_by_model(43).name, soc_by_id(557).name) == ("SM8550", "SM8650")
-    assert soc_by_model(0) is None and soc_by_id(0) is None
+def test_a_chip_is_found_by_its_number():
+    assert soc_by_id(557).name == "SM8650"
+    assert soc_by_id(0) is None
 
 
 def test_no_name_or_number_belongs_to_two_chips():
     for soc in SOCS:
         assert all(find_soc(name) is soc for name in (soc.name, *soc.aliases))
         assert all(soc_by_id(number) is soc for number in soc.soc_ids)
-        assert soc.soc_model is None or soc_by_model(soc.soc_model) is soc

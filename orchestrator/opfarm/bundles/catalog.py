@@ -103,12 +103,6 @@ def show_bundle(store: Store, name: str) -> BundleInfo:
     raise _unknown(store, name)
 
 
-def check_bundle(store: Store, name: str | None) -> None:
-    """Refuses a name that no job could use."""
-    if name not in (None, SYSTEM, *rows.names(store)):
-        raise _unknown(store, str(name))
-
-
 def remove_bundle(store: Store, name: str) -> None:
     if name not in rows.names(store):
         raise _unknown(store, name)

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Soc:
     name: str
-    soc_model: int | None
-    """QNN's number for it; null where no public source gives one."""
     hexagon: str
     soc_ids: tuple[int, ...] = ()
     """Its values of `/sys/devices/soc0/soc_id`."""
@@ -16,27 +14,27 @@ class Soc:
     """Its other part numbers and device-tree names. Never a platform name that several chips share."""
 
 
-# soc_model and Hexagon follow ExecuTorch's qc_schema.py; soc_ids follow the kernel's qcom,ids.h.
+# hexagon follows ExecuTorch's qc_schema.py; soc_ids follow the kernel's qcom,ids.h.
 SOCS = (
-    Soc("SM8250", None, "v66", (356, 455), ("QRB5165",)),
-    Soc("SM8350", 30, "v68", (439,)),
-    Soc("SM8450", 36, "v69", (457, 480, 482)),
-    Soc("SM8475", 42, "v69", (530, 531, 540)),
-    Soc("SM8550", 43, "v73", (519, 603, 604), ("QCS8550", "QCM8550")),
-    Soc("SM8650", 57, "v75", (557,)),
-    Soc("SM8750", 69, "v79", (618, 639)),
-    Soc("SM8850", 87, "v81", (660,), ("KAANAPALI",)),
-    Soc("QCM6490", 93, "v68", (497, 498), ("QCS6490",)),
-    Soc("QCS9100", 77, "v73", (667,)),
-    Soc("SA8255", 52, "v73", (532,)),
-    Soc("SA8295", 39, "v68", (460,)),
-    Soc("SAR2230P", 95, "v81"),
-    Soc("SSG2115P", 46, "v73"),
-    Soc("SSG2125P", 58, "v73"),
-    Soc("SW6100", 96, "v81"),
-    Soc("SXR1230P", 45, "v73"),
-    Soc("SXR2230P", 53, "v69"),
-    Soc("SXR2330P", 75, "v79"),
+    Soc("SM8250", "v66", (356, 455), ("QRB5165",)),
+    Soc("SM8350", "v68", (439,)),
+    Soc("SM8450", "v69", (457, 480, 482)),
+    Soc("SM8475", "v69", (530, 531, 540)),
+    Soc("SM8550", "v73", (519, 603, 604), ("QCS8550", "QCM8550")),
+    Soc("SM8650", "v75", (557,)),
+    Soc("SM8750", "v79", (618, 639)),
+    Soc("SM8850", "v81", (660,), ("KAANAPALI",)),
+    Soc("QCM6490", "v68", (497, 498), ("QCS6490",)),
+    Soc("QCS9100", "v73", (667,)),
+    Soc("SA8255", "v73", (532,)),
+    Soc("SA8295", "v68", (460,)),
+    Soc("SAR2230P", "v81"),
+    Soc("SSG2115P", "v73"),
+    Soc("SSG2125P", "v73"),
+    Soc("SW6100", "v81"),
+    Soc("SXR1230P", "v73"),
+    Soc("SXR2230P", "v69"),
+    Soc("SXR2330P", "v79"),
 )
 
 _BY_NAME = {name: soc for soc in SOCS for name in (soc.name, *soc.aliases)}
@@ -49,10 +47,6 @@ def find_soc(name: str) -> Soc | None:
     if part := _PART_NUMBER.fullmatch(name):
         return _BY_NAME.get(part[1] + part[2]) or _BY_NAME.get(part[1])
     return _BY_NAME.get(name)
-
-
-def soc_by_model(soc_model: int) -> Soc | None:
-    return next((soc for soc in SOCS if soc.soc_model == soc_model), None)
 
 
 def soc_by_id(soc_id: int) -> Soc | None:

@@ -33,7 +33,6 @@ class Summary(msgspec.Struct):
     total_vtcm_read: Amount | None = None
     total_vtcm_write: Amount | None = None
     peak_vtcm_alloc: Amount | None = None
-    qnn_nodes: int | None = None
     htp_resources: Table[Resource] = msgspec.field(default_factory=Table)
 
 
