@@ -2,8 +2,7 @@
 
 import pytest
 
-from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.fleet.health import check_interval_s
+from opfarm.errors import RuntimeFailure
 from tests.simulation import BAD_MODEL, UNREACHABLE
 
 
@@ -99,10 +98,3 @@ def test_a_device_that_answers_but_has_no_onnx_runtime_is_not_at_fault(sim):
 
     assert sim.turn("d", RuntimeFailure("There is no wheel for it.")) == "check"
     assert sim.devices.show("d").health == "good"
-
-
-@pytest.mark.parametrize("given", ["-1", "soon", "nan", "1e3"])
-def test_a_bad_interval_is_named(monkeypatch, given):
-    monkeypatch.setenv("OPFARM_CHECK_INTERVAL_S", given)
-    with pytest.raises(SpecError, match="OPFARM_CHECK_INTERVAL_S"):
-        check_interval_s()

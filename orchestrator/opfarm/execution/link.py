@@ -1,12 +1,12 @@
 """A connection to a device that comes back by itself."""
 
-import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from opfarm.errors import ConnectionLost
 from opfarm.execution.context import Context
+from opfarm.settings import RECONNECT_S
 from opfarm.transports import Endpoint, connect
 from opfarm.transports.base import Transport
 
@@ -19,7 +19,7 @@ class Link:
         self._endpoint = endpoint
         self._context = context
         self._transport = transport
-        self._patience_s = float(os.environ.get("OPFARM_RECONNECT_S", 120))
+        self._patience_s = RECONNECT_S.read()
         self._lost_at: float | None = None
         # An adopted attempt may have a runner going, so it is worth waiting for its device.
         self._was_up = transport is not None or context.journal.facts is not None

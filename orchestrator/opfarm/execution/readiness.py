@@ -1,12 +1,11 @@
 """Waits, up to a limit, for a device to be cool, charged and idle."""
 
-import os
 import time
 
 from opfarm.analysis.conditions import Sample, Sensors
-from opfarm.errors import SpecError
 from opfarm.execution.context import Context, Pause
 from opfarm.execution.supervisor import Supervisor
+from opfarm.settings import MAX_WAIT_S
 from opfarm_protocol.conditions import Flag
 from opfarm_protocol.spec import JobSpec
 
@@ -28,7 +27,7 @@ class Readiness:
         self._supervisor = supervisor
         self._context = context
         self._max_temperature_c = spec.max_temperature_c or MAX_TEMPERATURE_C
-        asked_s = _limit_from_environment() if spec.max_wait_s is None else spec.max_wait_s
+        asked_s = MAX_WAIT_S.read() if spec.max_wait_s is None else spec.max_wait_s
         if asked_s is None and local:
             asked_s = _LOCAL_LIMIT_S
         self._limits_s = {
@@ -86,10 +85,3 @@ class Readiness:
             idle_load=load,
         )
         return pause, battery is not None and battery.charging
-
-
-def _limit_from_environment() -> float | None:
-    text = os.environ.get("OPFARM_MAX_WAIT_S")
-    if text and not (text.isascii() and text.replace(".", "", 1).isdigit()):
-        raise SpecError(f"OPFARM_MAX_WAIT_S cannot be {text!r}.", "Set it to seconds; 0 turns the waits off.")
-    return float(text) if text else None

@@ -1,14 +1,13 @@
 """A device's health: unknown, good, suspect or quarantined; and when it is next checked."""
 
 import math
-import os
 
 from sqlalchemy.orm import Session
 
-from opfarm.errors import SpecError
 from opfarm.fleet.history import record
 from opfarm.fleet.recovery import next_rung
 from opfarm.notifications.webhook import queue_webhook
+from opfarm.settings import CHECK_INTERVAL_S
 from opfarm.store.database import now
 from opfarm.store.tables import DeviceRow
 
@@ -18,22 +17,19 @@ _SUSPECT_CHECK_S = 10
 _QUARANTINED_CHECK_S = 600
 
 
-def check_interval_s() -> float:
+def _check_interval_s() -> float:
     """How long a device may go without a success before it is checked."""
-    given = os.environ.get("OPFARM_CHECK_INTERVAL_S") or "3600"
-    if not (given.isascii() and given.replace(".", "", 1).isdigit()):
-        raise SpecError(f"OPFARM_CHECK_INTERVAL_S cannot be {given!r}.", "Give seconds, or 0 for never.")
-    return float(given) or math.inf
+    return CHECK_INTERVAL_S.read() or math.inf
 
 
 def check_due_at(device: DeviceRow) -> float:
-    return device.added_at + check_interval_s() if device.check_at is None else device.check_at
+    return device.added_at + _check_interval_s() if device.check_at is None else device.check_at
 
 
 def note_success(session: Session, device: DeviceRow, cause: str, job_id: str) -> None:
     before = device.health
     device.health, device.faults, device.last_fault, device.rung = "good", 0, None, 0
-    interval_s = check_interval_s()
+    interval_s = _check_interval_s()
     device.check_at = now(session) + interval_s if math.isfinite(interval_s) else None
     if before != "good":
         record(session, device, "good", cause, job_id=job_id)
@@ -46,7 +42,7 @@ def note_fault(session: Session, device: DeviceRow, cause: str, job_id: str, *, 
     moment, is_news = now(session), cause != device.last_fault
     device.faults, device.last_fault = device.faults + counts, cause
     if device.health == "quarantined":
-        pause_s = 0 if next_rung(device, moment) else min(_QUARANTINED_CHECK_S, check_interval_s())
+        pause_s = 0 if next_rung(device, moment) else min(_QUARANTINED_CHECK_S, _check_interval_s())
         device.check_at = moment + pause_s
         if is_news:
             record(session, device, "recovery", f"A check failed: {cause}", job_id=job_id)

@@ -12,7 +12,7 @@ from pathlib import Path
 from opfarm.errors import DeviceError
 from opfarm.fleet.device import holder_of
 from opfarm.redaction import redact
-from opfarm.settings import positive_number
+from opfarm.settings import RECONNECT_S
 from opfarm.store.tables import DeviceRow
 from opfarm.transports import AdbAddress, Endpoint, connect, parse_url
 
@@ -111,7 +111,7 @@ def _wait_for_exit(command: "subprocess.Popen[bytes]") -> int:
 
 
 def _wait_for_boot(endpoint: Endpoint, old_boot: bytes | None, check: Check) -> None:
-    patience_s = positive_number("OPFARM_RECONNECT_S") or 120
+    patience_s = RECONNECT_S.read()
     deadline = time.monotonic() + patience_s
     while time.monotonic() < deadline:
         check()

@@ -15,8 +15,9 @@ from opfarm.fleet.health import check_due_at
 from opfarm.fleet.holds import expire_reservation, obstacle
 from opfarm.scheduling.checks import FARM, new_check
 from opfarm.scheduling.lanes import devices_of, leave_lane
-from opfarm.scheduling.leases import lease_s, next_token
+from opfarm.scheduling.leases import next_token
 from opfarm.scheduling.turns import Head, next_turn, take_turn
+from opfarm.settings import LEASE_S
 from opfarm.store.database import now
 from opfarm.store.jobs import log_event, note_summary
 from opfarm.store.tables import AttemptRow, DeviceRow, JobRow, LaneRow, LeaseRow, RouteRow
@@ -136,7 +137,7 @@ def _bind(session: Session, job: JobRow, device: DeviceRow, moment: float) -> At
         host=device.host,
         device=device_info(device).model_dump(),
         token=next_token(device, moment),
-        expires_at=moment + lease_s(),
+        expires_at=moment + LEASE_S.read(),
     )
     session.add_all([attempt, LeaseRow(device_id=device.id, attempt=attempt)])
     note_summary(job, {"device": attempt.device})

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from opfarm.errors import InfrastructureError
-from opfarm.fleet.health import check_interval_s
 from opfarm.notifications.webhook import deliver_next
 from opfarm.scheduling import doorbell
 from opfarm.scheduling.dispatch import dispatch, has_work
-from opfarm.scheduling.leases import due_for_sending, lease_s
+from opfarm.scheduling.leases import due_for_sending
 from opfarm.scheduling.outcome import recover_lapsed
 from opfarm.scheduling.presence import announce, live_hosts, withdraw
+from opfarm.settings import LEASE_S
 from opfarm.store.database import Store, now
 from opfarm.store.tables import AttemptRow
 
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 class Dispatcher:
     def __init__(self, store: Store, host: str, send: Callable[[AttemptRow], None]) -> None:
-        check_interval_s()  # A bad setting stops the worker now, not each dispatch later.
         self._store = store
         self._host = host
         self._send = send
@@ -87,7 +86,7 @@ class Dispatcher:
                     recover_lapsed(session, live_hosts(session))
         except InfrastructureError:
             # While the database was away nobody could renew a lease, so holders get the time to.
-            self._lenient_until = time.monotonic() + 2 * _CHORES_S + lease_s() / 3
+            self._lenient_until = time.monotonic() + 2 * _CHORES_S + LEASE_S.read() / 3
             raise
 
     def _deliver(self, stopping: threading.Event) -> None:

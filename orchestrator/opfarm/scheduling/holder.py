@@ -16,8 +16,8 @@ from opfarm.errors import InfrastructureError
 from opfarm.execution.context import Cancelled, Journal, Superseded
 from opfarm.execution.verdict import out_of_time
 from opfarm.scheduling.checks import CHECK_TIMEOUT_S, spec_of_check
-from opfarm.scheduling.leases import lease_s
 from opfarm.scheduling.presence import this_process
+from opfarm.settings import LEASE_S
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import log_event
 from opfarm.store.tables import AttemptRow, JobRow
@@ -61,7 +61,7 @@ class Holder:
             moment = now(session)
             if attempt.started_at:
                 log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
-            attempt.claimed_by, attempt.expires_at = this_process(), moment + lease_s()
+            attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
             attempt.started_at = attempt.started_at or moment
             return cls(store, attempt, moment - attempt.started_at, stopping)
 
@@ -104,7 +104,7 @@ class Holder:
             if attempt is None or attempt.token != self.attempt.token or attempt.finished_at:
                 self._lost = True
                 raise Superseded
-            attempt.expires_at = now(session) + lease_s()
+            attempt.expires_at = now(session) + LEASE_S.read()
             yield session, attempt
 
     @property
@@ -149,7 +149,7 @@ class Holder:
         shown, renewed_at = None, time.monotonic()
         while not self._done.wait(_BEAT_S) and not self._lost:
             with suppress(InfrastructureError, Superseded):
-                if self._progress != shown or time.monotonic() - renewed_at > lease_s() / 6:
+                if self._progress != shown or time.monotonic() - renewed_at > LEASE_S.read() / 6:
                     with self.transaction() as (_, attempt):
                         attempt.progress = shown = self._progress
                     renewed_at = time.monotonic()

@@ -6,17 +6,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opfarm.scheduling.presence import has_ended
-from opfarm.settings import positive_number
+from opfarm.settings import LEASE_S
 from opfarm.store.database import now
 from opfarm.store.jobs import log_event
 from opfarm.store.tables import AttemptRow, DeviceRow, LeaseRow
 
 _RESEND_S = 3
 _TOKEN_EPOCH_S = 1_750_000_000
-
-
-def lease_s() -> float:
-    return positive_number("OPFARM_LEASE_S") or 30
 
 
 def next_token(device: DeviceRow, moment: float) -> int:
@@ -51,7 +47,7 @@ def offer_again(session: Session, attempt: AttemptRow, why: str) -> None:
     device = session.get(DeviceRow, attempt.device_id) if lease else None
     attempt.token = next_token(device, moment) if device else attempt.token + 1
     attempt.claimed_by = attempt.sent_at = None
-    attempt.expires_at = moment + lease_s()
+    attempt.expires_at = moment + LEASE_S.read()
     log_event(session, attempt.job_id, why)
 
 

@@ -21,7 +21,7 @@ from opfarm.scheduling.broker import celery_app, check_broker, configured_url, p
 from opfarm.service.listening import Listening
 from opfarm.service.logs import log_path, rotate
 from opfarm.service.records import lives, record, record_url, recorded, run_folder
-from opfarm.settings import positive_number
+from opfarm.settings import check_numbers
 
 OPFARM = [sys.executable, "-P", "-m", "opfarm"]
 _STOP_S = 60
@@ -126,8 +126,7 @@ class _Children:
 
 def _check_settings() -> None:
     """A child would only report them in the log, over and over."""
-    for variable in ("OPFARM_RETENTION_DAYS", "OPFARM_MAX_FILE_GB", "OPFARM_LEASE_S", "OPFARM_RECONNECT_S"):
-        positive_number(variable)
+    check_numbers()
     if url := configured_url():
         check_broker(celery_app(url), patience_s=2)
 

@@ -26,7 +26,7 @@ from opfarm.scheduling.broker import (
 )
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
-from opfarm.settings import positive_number
+from opfarm.settings import check_numbers
 from opfarm.store.database import Store
 from opfarm.store.tables import AttemptRow
 
@@ -95,8 +95,7 @@ def _check_settings(store: Store, host: str) -> None:
     """Each of these mistakes would otherwise show only as jobs that fail, or never start."""
     if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
         raise SpecError(f"{host!r} cannot be a host's name.", "Use letters, digits, dots and dashes.")
-    for variable in ("OPFARM_LEASE_S", "OPFARM_RECONNECT_S"):
-        positive_number(variable)
+    check_numbers()
     if not os.environ.get("OPFARM_WORKER_TOKEN"):
         return
     lab_host = "OPFARM_WORKER_TOKEN is set, so this is a lab host"

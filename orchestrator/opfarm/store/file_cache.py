@@ -10,11 +10,10 @@ from typing import Self
 from weakref import WeakValueDictionary
 
 from opfarm.errors import InfrastructureError, SpecError
-from opfarm.settings import positive_number
+from opfarm.settings import FILE_CACHE_GB
 from opfarm.store.file_client import FileClient, connect
 from opfarm.store.files import FileStore
 
-_QUOTA_GB = 20
 _IN_USE_S = 600
 """A file whose path was handed out this recently may be about to be opened, so it stays, quota or not."""
 _TRIM_EVERY_S = 60
@@ -36,7 +35,7 @@ class FileCache(FileStore):
                 "OPFARM_WORKER_TOKEN is set, and OPFARM_SERVER_URL is not.",
                 "Set it to the address that `opfarm status` shows on the orchestrator.",
             )
-        quota_bytes = (positive_number("OPFARM_FILE_CACHE_GB") or _QUOTA_GB) * 1e9
+        quota_bytes = FILE_CACHE_GB.read() * 1e9
         return cls(root, FileClient(connect(url, os.environ["OPFARM_WORKER_TOKEN"])), quota_bytes)
 
     def path(self, sha256: str) -> Path:

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opfarm.remote.server import MAX_FILE_HEADER
-from opfarm.settings import positive_number
+from opfarm.settings import MAX_FILE_GB
 from opfarm.units import format_bytes
 from opfarm.web import files
 from opfarm.web.refusals import Refusal, response_for
@@ -16,7 +16,6 @@ from opfarm.web.refusals import Refusal, response_for
 MAX_BODY_BYTES = 64_000_000
 _MAX_FORM_BYTES = 64_000
 """Outside the API only the login page takes a body, and it takes one from anybody."""
-_MAX_FILE_GB = 16
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+?)\.?)(?::[0-9]*)?")
 _HEADERS = {
@@ -91,7 +90,7 @@ class Guards:
 
 
 def max_file_bytes() -> float:
-    return (positive_number("OPFARM_MAX_FILE_GB") or _MAX_FILE_GB) * 1e9
+    return MAX_FILE_GB.read() * 1e9
 
 
 def _name_of(host: str) -> str:

@@ -9,7 +9,7 @@ import uvicorn
 from opfarm.service.listening import Listening
 from opfarm.service.records import record_url
 from opfarm.service.retention import DAY_S, prune_daily
-from opfarm.settings import positive_number
+from opfarm.settings import RETENTION_DAYS
 from opfarm.store.database import Store
 from opfarm.web.app import create_app
 
@@ -37,7 +37,7 @@ def run_server(store: Store, listening: Listening, inherited: int | None) -> Non
         ssl_certfile=listening.tls_cert,
         ssl_keyfile=listening.tls_key,
     )
-    if days := positive_number("OPFARM_RETENTION_DAYS"):
+    if days := RETENTION_DAYS.read():
         threading.Thread(
             target=prune_daily, args=(store, days * DAY_S), name="retention", daemon=True
         ).start()
