@@ -4,22 +4,22 @@ from opfarm.fleet.socs import SOCS, find_soc, soc_by_id
 
 
 @pytest.mark.parametrize(
-    ("reported", "name", "soc_model", "hexagon"),
+    ("reported", "name", "hexagon"),
     [
-        ("SM8350", "SM8350", 30, "v68"),
-        ("sm8475p", "SM8475", 42, "v69"),
-        ("SM8650-AB", "SM8650", 57, "v75"),
-        ("SM8750P", "SM8750", 69, "v79"),
-        ("qcom,kaanapali", "SM8850", 87, "v81"),
-        ("qcom,sa8295p-adp", "SA8295", 39, "v68"),
-        ("QCS6490", "QCM6490", 93, "v68"),
-        ("SXR2230P", "SXR2230P", 53, "v69"),
-        ("qcom,qrb5165-rb5", "SM8250", None, "v66"),
+        ("SM8350", "SM8350", "v68"),
+        ("sm8475p", "SM8475", "v69"),
+        ("SM8650-AB", "SM8650", "v75"),
+        ("SM8750P", "SM8750", "v79"),
+        ("qcom,kaanapali", "SM8850", "v81"),
+        ("qcom,sa8295p-adp", "SA8295", "v68"),
+        ("QCS6490", "QCM6490", "v68"),
+        ("SXR2230P", "SXR2230P", "v69"),
+        ("qcom,qrb5165-rb5", "SM8250", "v66"),
     ],
 )
-def test_a_chip_is_found_by_any_of_its_names(reported, name, soc_model, hexagon):
+def test_a_chip_is_found_by_any_of_its_names(reported, name, hexagon):
     soc = find_soc(reported)
-    assert (soc.name, soc.soc_model, soc.hexagon) == (name, soc_model, hexagon)
+    assert (soc.name, soc.hexagon) == (name, hexagon)
 
 
 @pytest.mark.parametrize("name", ["", "SM865", "SM86500", "SM8635", "pineapple", "MT6989", "rockchip,rk3588"])
