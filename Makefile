@@ -1,6 +1,8 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 2
+# Many containers set it, and each process that a test starts would then compile opfarm anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-deploy benchmarks lint constraints
 
