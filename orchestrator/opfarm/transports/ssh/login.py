@@ -6,9 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
 import paramiko
@@ -19,11 +17,11 @@ from opfarm.transports.call import last_words
 from opfarm.transports.endpoint import Endpoint
 from opfarm.transports.ssh.credentials import Credential, Credentials
 from opfarm.transports.ssh.host_keys import HostKeys
+from opfarm.transports.ssh.limits import LINK_ERRORS, time_limit
 from opfarm.transports.ssh.route import Hop
 
 _KEEPALIVE_S = 15
 _LOGIN_S = 30
-_LINK_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
 # paramiko logs a traceback for each failure that it also raises.
 _log = logging.getLogger("opfarm.paramiko")
@@ -55,7 +53,7 @@ class Login:
                 "or give it an ECDSA or Ed25519 host key.",
                 retryable=False,
             ) from None
-        except (*_LINK_ERRORS, UnicodeError) as error:
+        except (*LINK_ERRORS, UnicodeError) as error:
             raise ConnectionLost(
                 f"Cannot reach {self._hop}: {self._reason(error)}.",
                 "Check the address, that the device is on, and that its ssh server is running.",
@@ -72,7 +70,7 @@ class Login:
         for credential in self.credentials.offers(self._methods):
             try:
                 accepted = self._offer(link, credential)
-            except _LINK_ERRORS:
+            except LINK_ERRORS:
                 # Servers hang up after a few refusals, and on a person who is slow to type.
                 link.close()
                 link = self._handshake()
@@ -155,28 +153,6 @@ class Login:
         if "protocol banner" in str(error):
             return "what answers there is not an ssh server, or it hung up"
         return getattr(error, "strerror", None) or str(error).rstrip(".") or "it hung up"
-
-
-@contextmanager
-def time_limit(link: paramiko.Transport, seconds: float) -> Iterator[None]:
-    """Bound what paramiko waits for without limit, by closing the connection. Raises TimeoutError."""
-    expired = threading.Event()
-
-    def expire() -> None:
-        expired.set()
-        link.close()
-
-    timer = threading.Timer(seconds, expire)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    except _LINK_ERRORS:
-        if expired.is_set():
-            raise TimeoutError from None
-        raise
-    finally:
-        timer.cancel()
 
 
 def _end_proxy(process: subprocess.Popen[bytes]) -> None:

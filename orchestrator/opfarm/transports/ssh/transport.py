@@ -11,7 +11,8 @@ import paramiko
 from opfarm.transports.call import Output, Session
 from opfarm.transports.endpoint import Endpoint, SshAddress
 from opfarm.transports.shell import ShellTransport
-from opfarm.transports.ssh.login import Login, time_limit
+from opfarm.transports.ssh.limits import time_limit
+from opfarm.transports.ssh.login import Login
 from opfarm.transports.ssh.route import find_route
 
 # OpenSSH's default MaxSessions.
