@@ -14,6 +14,7 @@ from opfarm.errors import InfrastructureError
 from opfarm.store import postgres as backend
 from opfarm.store.database import Store, now
 from opfarm.store.tables import Base, BundleRow
+from tests.lab.machine import wait_until
 from tests.lab.postgres import PASSWORD
 
 
@@ -59,7 +60,7 @@ def test_the_clock_is_the_databases_and_moves_within_a_transaction(store):
     with store.write() as session:
         first = now(session)
         assert isinstance(first, float) and first == pytest.approx(store.home.stat().st_mtime, abs=600)
-        assert any(now(session) > first for _ in range(10_000))
+        wait_until(lambda: now(session) > first, "the clock to move")
 
 
 def test_odd_names_and_numbers_are_stored_and_found(store):

@@ -1,7 +1,9 @@
 """Opens the database and its files, and brings the schema up to date."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -17,6 +19,7 @@ from opfarm.store.files import FileStore
 from opfarm.store.migrations import upgrade
 
 _WAIT_S = 60
+_READING_LASTS_S = 0.02
 _CLOCKS = {"sqlite": text(sqlite.CLOCK), "postgresql": text(postgres.CLOCK)}
 
 
@@ -92,8 +95,12 @@ class Store:
 
 
 def now(session: Session) -> float:
-    """The database's clock, which is the only one that leases trust."""
-    return float(session.scalar(_CLOCKS[session.get_bind().dialect.name]))
+    """The database's clock, which is the only one that leases trust. A short transaction reads it once."""
+    read_at, reading = session.info.get("clock", (-math.inf, 0.0))
+    if time.monotonic() - read_at > _READING_LASTS_S:
+        read_at, reading = time.monotonic(), session.scalar(_CLOCKS[session.get_bind().dialect.name])
+        session.info["clock"] = read_at, reading
+    return float(reading)
 
 
 def moment(seconds: float) -> datetime:
