@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from sqlalchemy import ColumnElement, Table, case, func, insert, select, text, update
+import psycopg
+from sqlalchemy import ColumnElement, Table, case, func, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from benchmarks.rig import seconds, side_by_side
@@ -148,8 +149,9 @@ class Shelf:
                 _add_copy(session, copy)
             newest = SeriesRow.last_sweep + (thousands - 1) * _STRIDE
             session.execute(update(SeriesRow).where(SeriesRow.number <= _NIGHTLY).values(last_sweep=newest))
-            if session.get_bind().dialect.name == "postgresql":
-                session.execute(text("ANALYZE"))  # As autovacuum would have, while the store grew.
+        if self._store.location.startswith("postgresql"):
+            with psycopg.connect(os.environ["OPFARM_DATABASE_URL"], autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")  # As autovacuum would have, while the store grew.
 
 
 def _add_copy(session: Session, copy: int) -> None:
