@@ -23,7 +23,8 @@ JOB: dict[str, Any] = {
     "warmup": 0,
     "threads": 1,
 }
-ITERATIONS = 100
+ITERATIONS = 8
+"""Too few to show a drift, so that no round is run again."""
 _TIME_IT = "import os,sys,time; t=time.perf_counter(); os.system(sys.argv[1]); print(time.perf_counter()-t)"
 
 
@@ -31,7 +32,8 @@ def run(quick: bool) -> list[Row]:
     with rig() as lab:
         board = lab.add_sensed_board("board")
         lab.up()
-        return [*_added_time(lab, board, 5 if quick else 40), _busy_share(lab, 4 if quick else 30)]
+        added = _added_time(lab, board, 5 if quick else 40)
+        return [*added, _busy_share(lab, 4 if quick else 30), _busy_share_in_rounds(lab, 2 if quick else 10)]
 
 
 def _added_time(lab: Rig, board: Any, trials: int) -> list[Row]:
@@ -104,33 +106,51 @@ def _devlib(lab: Rig, board: Any, command: str) -> Callable[[], None]:
 
 
 def _busy_share(lab: Rig, count: int) -> Row:
+    """Each job is one round, which its warm-up brings to 2 s."""
     model = networks.classifier(lab.folder / "wide.onnx", batch=64, width=1024)
-    trial = lab.farm.run(model, iterations=200, **JOB).latency_us
-    assert trial and trial.mean
-    jobs = [lab.farm.submit(model, iterations=round(2e6 / trial.mean), **JOB) for _ in range(count + 1)]
-    first, *rest = lab.farm.jobs.wait_all(jobs)
-    assert first.finished_at and rest[-1].finished_at
-    span_s = (rest[-1].finished_at - first.finished_at).total_seconds()
-    busy_s = sum(_runner_s(text) for result in rest for text in _of_each_round(result, "conditions"))
-    model_s = sum(_model_s(text) for result in rest for text in _of_each_round(result, "records.jsonl"))
-    share = busy_s / span_s
-    detail = (
-        f"{count} jobs of {busy_s / count:.1f} s, "
-        f"{(span_s - busy_s) / count * 1e3:.0f} ms from one's runner to the next's; "
-        f"loading and inference alone are {model_s / span_s:.1%}"
-    )
+    options = {**JOB, "iterations": ITERATIONS, "warmup": 200}
+    for _ in range(3):
+        (conditions,) = _of_each_round(lab.farm.run(model, **options), "conditions")
+        options["warmup"] = round(options["warmup"] * 2 / _runner_s(conditions))
+    share, detail = _queue(lab, model, options, count)
     name = "A device's busy share with a queue of 2 s jobs"
     return Row(name, f"{share:.1%}", "≥ 95%", share >= 0.95, detail)
+
+
+def _busy_share_in_rounds(lab: Rig, count: int) -> Row:
+    options = {"device": "board", "runner": "native", "threads": 1, "rounds": 5}
+    share, detail = _queue(lab, lab.folder / "wide.onnx", options, count)
+    return Row("The same with jobs of five rounds and a profiled pass", f"{share:.1%}", detail=detail)
+
+
+def _queue(lab: Rig, model: Path, options: dict[str, Any], count: int) -> tuple[float, str]:
+    """The share of the time in which a runner ran. A profiled pass counts only its load and inferences."""
+    first, *rest = lab.farm.jobs.wait_all([lab.farm.submit(model, **options) for _ in range(count + 1)])
+    ends_s = [max(_times_s("".join(_of_each_round(result, "conditions")))) for result in (first, rest[-1])]
+    span_s = ends_s[1] - ends_s[0]
+    timed = [_runner_s(text) for result in rest for text in _of_each_round(result, "conditions")]
+    profiled = [_model_s(text) for result in rest for text in _of_each_round(result, "profile/records.jsonl")]
+    busy_s, rounds = sum(timed) + sum(profiled), len(timed) + len(profiled)
+    model_s = sum(_model_s(text) for result in rest for text in _of_each_round(result, "records.jsonl"))
+    detail = (
+        f"{count} jobs of {busy_s / count:.2f} s in {rounds} rounds, "
+        f"{(span_s - busy_s) / rounds * 1e3:.0f} ms from one runner to the next; "
+        f"loading and inference alone are {model_s / span_s:.1%}"
+    )
+    return busy_s / span_s, detail
 
 
 def _of_each_round(result: Result, name: str) -> list[str]:
     return [Path(found.path or "").read_text() for found in result.artifacts if found.name.endswith(name)]
 
 
-def _runner_s(conditions: str) -> float:
+def _times_s(conditions: str) -> list[float]:
     """The device notes its uptime just before the runner starts, and just after it has ended."""
-    times_s = [float(line.split()[1]) for line in conditions.splitlines() if line.startswith("at ")]
-    return max(times_s) - min(times_s)
+    return [float(line.split()[1]) for line in conditions.splitlines() if line.startswith("at ")]
+
+
+def _runner_s(conditions: str) -> float:
+    return max(_times_s(conditions)) - min(_times_s(conditions))
 
 
 def _model_s(spool: str) -> float:
