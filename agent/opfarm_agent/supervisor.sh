@@ -8,6 +8,7 @@
 PROTOCOL=1
 SUPERSEDED=90
 ABANDONED_AFTER_S=86400
+INLINE_BYTES=65536
 
 self=$0 work=$1 scope=$2 token=$3 attempt=$4 operation=$5
 shift 5
@@ -24,6 +25,9 @@ fail() {
     printf '%s\n' "$*" >&2
     exit 1
 }
+
+# Without truncating, which makes ext4 write the file out. Readers take only its first line.
+overwrite() { echo "$2" 1<>"$1"; } # FILE NUMBER
 
 # They lie beside this script, and their names end as its name does.
 . "${self%/*}/conditions${self##*/supervisor}"
@@ -132,11 +136,13 @@ leave() {
     if has flock; then exec 8>&-; else rm -f "$work/mutex.owner"; fi
 }
 
-fence() {
+is_newest() {
     newest=0
     { read -r newest <"$work/fences/$scope"; } 2>/dev/null
-    [ "$token" -ge "${newest:-0}" ] || exit $SUPERSEDED
+    [ "$token" -ge "${newest:-0}" ]
 }
+
+fence() { is_newest || exit $SUPERSEDED; }
 
 # Inside the mutex. A round that lives restores the clocks itself.
 restore_after_crash() {
@@ -145,7 +151,7 @@ restore_after_crash() {
 
 # --- Operations
 
-op_open() {
+op_open() { # Prints the boot, by which the host tells whether what it knows of the device still holds
     enter
     fence
     for other in "$work"/attempts/*; do
@@ -159,8 +165,9 @@ op_open() {
     done
     restore_after_crash
     mkdir -p "$work/fences" "$work/cache" "$mine/control" "$mine/rounds" "$mine/pins" || exit 1
-    printf '%s\n' "$token" >"$work/fences/$scope" || exit 1
-    printf '%s\n' "$scope $boot $uptime_s" >"$mine/owner" || exit 1
+    overwrite "$work/fences/$scope" "$token" || exit 1
+    echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
+    echo "$boot"
 }
 
 op_close() {
@@ -202,7 +209,7 @@ op_pin() { # USE_NUMBER TREE...: holds the trees, and prints those that are cach
     for tree in "$@"; do
         true >"$mine/pins/$tree" || exit 1
         if is_whole "$tree"; then
-            { echo "$used" >"$work/cache/$tree/.used"; } 2>/dev/null
+            overwrite "$work/cache/$tree/.used" "$used" 2>/dev/null
             echo "$tree"
         elif [ -e "$work/cache/$tree" ]; then
             rm -rf "$work/cache/$tree"
@@ -282,11 +289,11 @@ record() { # SEQ FIELDS
 op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     control=$mine/control/$1 round=$mine/rounds/$1 detach=''
     enter
-    (fence) || { echo superseded && exit; }
+    is_newest || { echo superseded && exit; }
     [ -d "$mine" ] || fail "The folder $mine is gone."
     [ ! -s "$control/supervisor" ] || { echo launched && exit; }
     take_device || { echo busy && exit; }
-    rm -rf "$round"
+    [ ! -e "$round" ] || rm -rf "$round"
     mkdir -p "$control" "$round" && printf '%s\n' "$3" >"$control/script" || exit 1
     record 0 "\"kind\":\"hello\",\"protocol\":$PROTOCOL,\"program\":\"supervisor\"" || exit 1
     exec 7>>"$control/running"
@@ -361,7 +368,11 @@ op_observe() { # ROUND SOURCES
     restore_after_crash
 }
 
-op_follow() { # ROUND LINES: prints the spool after its first LINES, until the round is over
+op_follow() { # ROUND LINES: prints the spool after its first LINES, and at its end the aftermath on stderr
+    print_spool "$@" && print_aftermath "$1" >&2
+}
+
+print_spool() { # ROUND LINES
     control=$mine/control/$1 skipped=0
     [ -f "$mine/rounds/$1/records.jsonl" ] || return 0
     exec 3<"$mine/rounds/$1/records.jsonl"
@@ -384,14 +395,18 @@ op_follow() { # ROUND LINES: prints the spool after its first LINES, until the r
     cat <&3
 }
 
-op_list() { # ROUND: the files that it left, the free space, its runner's pid, and its boot and this one
+# The free space, the runner's pid, the round's boot and this one, its files, and the start of its conditions.
+print_aftermath() { # ROUND
     echo "boot $boot"
     print_free
     if { read -r noted <"$mine/control/$1/supervisor"; } 2>/dev/null; then echo "began ${noted##*:}"; fi
     if { read -r noted <"$mine/control/$1/runner"; } 2>/dev/null; then echo "pid ${noted%%:*}"; fi
-    cd "$mine/rounds/$1" 2>/dev/null || return 0
-    [ -s log.txt ] || echo "empty log.txt"
-    find . -type f
+    if cd "$mine/rounds/$1" 2>/dev/null; then
+        [ -s log.txt ] || echo "empty log.txt"
+        find . -type f || return 0
+    fi
+    echo "--- listed"
+    if [ -f "$mine/rounds/$1/conditions" ] && head -c $INLINE_BYTES conditions; then echo "--- shown"; fi
 }
 
 "op_$operation" "$@"

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opfarm.analysis.conditions import Battery, Sample, read_trace
+from opfarm.execution.aftermath import INLINE_BYTES, read_aftermath
 from opfarm.execution.supervisor import SCRIPTS, runner_script
 from opfarm.runtimes.rounds import Command
 from tests.agent import sensors
@@ -249,3 +250,15 @@ def test_clocks_that_cannot_all_be_held_are_left_as_they_were(attempt):
 
     assert attempt.read(f"{OUTPUT}/log.txt") == "schedutil\n"
     assert "held" not in attempt.read(f"{OUTPUT}/conditions")
+
+
+@pytest.mark.parametrize("size", [INLINE_BYTES - 1, INLINE_BYTES + 1])
+def test_the_follower_names_the_files_and_brings_short_conditions_along(attempt, size):
+    attempt.launch(f"mkdir out; echo > out/a; yes x 2>/dev/null | head -c {size} > conditions")
+
+    after = read_aftermath(attempt.run("follow", "r", 0).stderr.encode())
+
+    conditions = (b"x\n" * size)[:size] if size < INLINE_BYTES else None
+    assert after.files == {"conditions": conditions, "log.txt": b"", "out/a": None}
+    assert after.boot == after.began_in_boot == attempt("open")
+    assert after.runner_pid == attempt.pid("runner") and after.free_bytes > 0

@@ -1,49 +1,86 @@
-import time
+"""Real jobs, one after another, as a worker runs them."""
+
+import threading
+from dataclasses import replace
 
 import pytest
 
-from opfarm.execution import connections
-from opfarm.execution.connections import Connection, Connections
-from opfarm.fleet.facts import read_facts
-from opfarm.transports import Endpoint, connect
+from opfarm.execution import connections, supervisor
+from opfarm.execution.connections import Connections
+from opfarm.scheduling.dispatcher import Dispatcher
+from opfarm.scheduling.task import run_attempt
 from tests.lab.machine import wait_until
+from tests.user import QUICK
+
+
+class Worker:
+    def __init__(self, cli, store, model, board):
+        self.cli, self.store, self.model, self.board = cli, store, model, board
+        self.work_dir = cli.add("d", board)["facts"]["work_dir"]
+        self.pool = Connections()
+        self.others = self.attempts_on_the_device()
+        """Those of the other tests' farms."""
+
+    def logins_for_a_job(self):
+        before, sent = self.board.relay.connections, []
+        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *QUICK)["id"]
+        dispatcher = Dispatcher(self.store, "local", sent.append)
+        dispatcher.chores()
+        dispatcher.step()
+        (attempt,) = sent
+        run_attempt(self.store, attempt.id, attempt.token, threading.Event(), lambda _: None, self.pool)
+        result = self.cli.json("job", "show", job)
+        assert (result["status"], result["attempts"]) == ("succeeded", 1), result["error"]
+        assert "Lost the connection" not in self.cli.log(job)
+        return self.board.relay.connections - before
+
+    def change_what_is_kept(self, change):
+        (key,) = self.pool._kept
+        self.pool.keep(key, change(self.pool.take(key)))
+
+    def attempts_on_the_device(self):
+        return len(self.board.run(f"ls '{self.work_dir}/attempts'").stdout.split())
 
 
 @pytest.fixture
-def kept(dropbear_board, tmp_path, monkeypatch):
+def worker(cli, sqlite_store, model, dropbear_board, monkeypatch):
     monkeypatch.setattr(connections, "LINGER_S", 600)
-    monkeypatch.setattr(connections, "_ANSWER_S", 120)
-    with connect(Endpoint(dropbear_board.url, tmp_path / "pins", str(dropbear_board.key_file))) as transport:
-        yield Connection(transport, read_facts(transport, None), time.monotonic())
+    monkeypatch.setattr(connections, "FRESH_S", 600)
+    monkeypatch.setattr(supervisor, "_REOPEN_S", 120)
+    made = Worker(cli, sqlite_store, model, dropbear_board)
+    yield made
+    made.pool.close()
 
 
-def taken_again(connection):
-    pool = Connections()
-    pool.keep("board", connection)
-    assert pool.take("another board") is None
-    return pool.take("board"), pool.take("board")
+def test_a_queue_logs_in_once_and_its_files_go_with_the_next_job_or_the_worker(worker):
+    assert [worker.logins_for_a_job() for _ in range(3)] == [1, 0, 0]
+    assert worker.attempts_on_the_device() == worker.others + 1
+
+    worker.pool.close()
+
+    assert worker.attempts_on_the_device() == worker.others
+    worker.board.wait_until_idle()
 
 
-def test_a_connection_serves_one_next_job_on_its_own_device(kept):
-    assert taken_again(kept) == (kept, None)
+def test_a_connection_that_is_cut_old_or_from_another_boot_is_replaced(worker):
+    worker.logins_for_a_job()
+
+    worker.board.cut()
+    assert worker.logins_for_a_job() == 1
+
+    worker.change_what_is_kept(lambda kept: replace(kept, facts_read_at=kept.facts_read_at - 601))
+    assert worker.logins_for_a_job() == 1
+
+    earlier = {"boot_id": "an earlier boot"}
+    worker.change_what_is_kept(lambda kept: replace(kept, facts=kept.facts.model_copy(update=earlier)))
+    assert worker.logins_for_a_job() == 1
+    assert worker.attempts_on_the_device() == worker.others + 1
 
 
-def test_a_cut_connection_is_not_handed_out(kept, dropbear_board):
-    dropbear_board.cut()
-    assert taken_again(kept) == (None, None)
-
-
-def test_facts_from_another_boot_are_not_believed(kept):
-    earlier = kept.facts.model_copy(update={"boot_id": "an earlier boot"})
-    assert taken_again(Connection(kept.transport, earlier, kept.facts_read_at)) == (None, None)
-
-
-def test_old_facts_are_not_believed(kept):
-    assert taken_again(Connection(kept.transport, kept.facts, time.monotonic() - 61)) == (None, None)
-
-
-def test_an_unused_connection_leaves_the_device(kept, dropbear_board, monkeypatch):
+def test_an_unused_connection_cleans_up_and_leaves_the_device(worker, monkeypatch):
     monkeypatch.setattr(connections, "LINGER_S", 0.01)
-    assert dropbear_board.processes()
-    Connections().keep("board", kept)
-    wait_until(lambda: not dropbear_board.processes(), "its shell to end")
+
+    worker.logins_for_a_job()
+
+    wait_until(lambda: not worker.board.processes(), "its shell to end")
+    assert worker.attempts_on_the_device() == worker.others

@@ -1,8 +1,8 @@
 """One attempt on one device, from connecting to cleaning up."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from opfarm.bundles.catalog import resolve_bundle
@@ -36,6 +36,11 @@ class Target:
     quota_bytes: int | None
     fence: Fence
     connections: Connections | None = None
+
+    @property
+    def key(self) -> Hashable:
+        """Of its kept connection."""
+        return self.fence.scope, self.endpoint, self.work_dir
 
 
 def run_on_device(store: Store, spec: JobSpec, target: Target, context: Context) -> None:
@@ -113,30 +118,44 @@ def _start(store: Store, spec: JobSpec, bench: DeviceBench, context: Context) ->
 
 @contextmanager
 def _held(target: Target, context: Context) -> Iterator[tuple[Supervisor, DeviceFacts]]:
-    journal, key = context.journal, (target.fence.scope, target.endpoint, target.work_dir)
-    kept = target.connections.take(key) if target.connections and journal.facts is None else None
-    link = Link(target.endpoint, context, kept.transport if kept else None)
-    read_at = kept.facts_read_at if kept else time.monotonic()
-    went_well = False
-    supervisor = Supervisor(link, journal.facts.work_dir, target.fence) if journal.facts else None
+    journal, read_at = context.journal, time.monotonic()
+    supervisor = None
+    if journal.facts is None and (reopened := _reopen(target, context)):
+        supervisor, kept = reopened
+        journal.facts, read_at = kept.facts, kept.facts_read_at
+    link = supervisor.link if supervisor else Link(target.endpoint, context)
     try:
-        if journal.facts is None or supervisor is None:
-            journal.facts = kept.facts if kept else link.call(lambda t: read_facts(t, target.work_dir))
-            if not kept:  # They are saved before a round starts in any case.
-                context.save()
+        if journal.facts is None:
+            journal.facts = link.call(lambda transport: read_facts(transport, target.work_dir))
+            context.save()
+        if supervisor is None:
             supervisor = Supervisor(link, journal.facts.work_dir, target.fence)
-        supervisor.open()
+            supervisor.open()
         yield supervisor, journal.facts
-        went_well = True
+        if target.connections and (transport := link.detach()):
+            kept = Connection(transport, journal.facts, read_at, clean_up=supervisor.script("close"))
+            target.connections.keep(target.key, kept)
+            supervisor = None
     except Superseded:
         supervisor = None
         raise
     finally:
-        if supervisor is not None:
-            _clean_up(supervisor, context)
-        if went_well and target.connections and journal.facts and (transport := link.detach()):
-            target.connections.keep(key, Connection(transport, journal.facts, read_at))
-        link.close()
+        with closing(link):
+            if supervisor is not None:
+                context.save()  # Or a worker that took over would run again what is about to be removed.
+                _clean_up(supervisor, context)
+
+
+def _reopen(target: Target, context: Context) -> tuple[Supervisor, Connection] | None:
+    """Open the attempt on the last job's connection, if that still serves."""
+    if not (target.connections and (kept := target.connections.take(target.key))):
+        return None
+    link = Link(target.endpoint, context, kept.transport)
+    supervisor = Supervisor(link, kept.facts.work_dir, target.fence)
+    if supervisor.reopen(kept.facts.boot_id):
+        return supervisor, kept
+    link.close()
+    return None
 
 
 def _clean_up(supervisor: Supervisor, context: Context) -> None:

@@ -10,10 +10,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from opfarm.errors import DeadlineExceeded, DeviceError, OpfarmError
+from opfarm.execution.aftermath import MAX_AFTERMATH_BYTES, Aftermath, read_aftermath, too_many_files
 from opfarm.execution.context import Cancelled, Context
 from opfarm.execution.spool import Spool
 from opfarm.execution.staging import Stager
-from opfarm.execution.supervisor import Supervisor, disk_full, free_bytes, runner_script
+from opfarm.execution.supervisor import Supervisor, disk_full, runner_script
 from opfarm.execution.verdict import Ending, explain
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.rounds import LOG, SPOOL, Command, Purpose, Round
@@ -25,7 +26,6 @@ from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.records import FirstInference, Loaded, Record, Samples
 
-MAX_ROUND_FILES = 10_000
 MAX_ROUND_BYTES = 32 * 10**9
 _SILENCE_S = 30
 _BUSY_PAUSE_S = 0.25
@@ -92,21 +92,20 @@ class DeviceBench:
     def _run(self, name: str, purpose: Purpose, command: Command) -> Round:
         spool = Spool()
         self.deliver()
-        self._launch(name, purpose, command)
-        began = time.monotonic()
+        began = self._launch(name, purpose, command)
         try:
-            self._follow(name, spool)
+            self._context.save()  # Only now, so that the device does not wait for the database.
+            said = self._follow(name, spool)
         except (Cancelled, OpfarmError) as interruption:
             self._salvage(name, purpose, spool, isinstance(interruption, Cancelled | DeadlineExceeded))
             raise
-        listing = self._supervisor.call("list", _folder(name))
-        told = dict(re.findall(r"^(boot|began|pid) (\S+)$", listing, re.MULTILINE))
-        rebooted = told.get("boot") != told.get("began", self.facts.boot_id or told.get("boot"))
+        after = read_aftermath(said)
+        rebooted = after.boot != (after.began_in_boot or self.facts.boot_id or after.boot)
         ending = Ending(spool.records, command.writes_records, rebooted)
-        files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(name, listing)]
+        files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(name, after)]
         done = Round(name=name, purpose=purpose, files=files)
         # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
-        full = (free := free_bytes(listing)) is not None and free < _FULL_BELOW_BYTES
+        full = after.free_bytes is not None and after.free_bytes < _FULL_BELOW_BYTES
         if ending.succeeded and not full:
             self._context.journal.elapsed_s[name] = time.monotonic() - began
             return self._keep(done)
@@ -114,7 +113,7 @@ class DeviceBench:
         if full:
             raise disk_full(self.facts.work_dir)
         # FastRPC speaks only to the system log, where other processes' lines must not be taken for ours.
-        ours = re.compile(rf"[ \[]{re.escape(told.get('pid', 'none'))}[ \]]")
+        ours = re.compile(rf"[ \[]{re.escape(after.runner_pid or 'none')}[ \]]")
         system_lines = "\n".join(filter(ours.search, self.keep_system_log().splitlines()))
         raise explain(ending, done.log(self.files), system_lines, self._signatures)
 
@@ -131,14 +130,14 @@ class DeviceBench:
 
     def _keep(self, done: Round) -> Round:
         self._context.journal.rounds.append(done)
-        self._context.save()
         return done
 
-    def _launch(self, name: str, purpose: Purpose, command: Command) -> None:
+    def _launch(self, name: str, purpose: Purpose, command: Command) -> float:
+        """Returns when it began, which leaves out any wait for the device's lock."""
         sensors = self._context.journal.sensors
         sources = sensors.sources() if sensors and purpose == "timed" else []
         how = (runner_script(command, self.cpus), " ".join(sources), "hold" if self._hold_clocks else "")
-        waited = False
+        waited, began = False, time.monotonic()
         while (
             self._supervisor.call("launch", _folder(name), math.ceil(self._context.remaining_s), *how)
             == "busy\n"
@@ -148,10 +147,13 @@ class DeviceBench:
             waited = True
             self._context.progress("waiting for the device's lock")
             time.sleep(_BUSY_PAUSE_S)
+            began = time.monotonic()
         self._context.progress(f"{name}: loading")
+        return began
 
-    def _follow(self, name: str, spool: Spool) -> None:
-        counts = {"warmup": 0, "timed": 0}
+    def _follow(self, name: str, spool: Spool) -> bytes:
+        """Returns what the follower said besides the records."""
+        counts, said = {"warmup": 0, "timed": 0}, bytearray()
 
         def show(record: Record) -> None:
             if isinstance(record, Loaded):
@@ -166,33 +168,38 @@ class DeviceBench:
         def on_output(chunk: bytes) -> None:
             for record in spool.feed(chunk):
                 show(record)
-            on_heartbeat(chunk)
+            alive()
 
-        def on_heartbeat(_: bytes) -> None:
+        def on_aside(chunk: bytes) -> None:
+            said.extend(chunk)
+            if len(said) > MAX_AFTERMATH_BYTES:
+                raise too_many_files()
+            alive()
+
+        def alive() -> None:
             self._link.alive()
             self._context.check()
 
         def follow(transport: Transport) -> int:
+            said.clear()
             script = self._supervisor.script("follow", _folder(name), spool.resume())
-            return transport.stream(script, on_output, on_heartbeat, idle_s=_SILENCE_S)
+            return transport.stream(script, on_output, on_aside, idle_s=_SILENCE_S)
 
         while self._link.call(follow) != 0:  # Only the follower died; the round may be going on.
             time.sleep(_BUSY_PAUSE_S)
+        return bytes(said)
 
-    def _collect(self, name: str, listing: str) -> list[FileRef]:
-        paths = [line[2:] for line in listing.split("\n") if line.startswith("./") and line[2:] != SPOOL]
-        if len(paths) > MAX_ROUND_FILES:
-            raise DeviceError(f"The runner left more than {MAX_ROUND_FILES} files.", retryable=False)
+    def _collect(self, name: str, after: Aftermath) -> list[FileRef]:
         self._pulled_bytes = 0
         files = []
-        for path in sorted(paths):
+        for path, content in after.files.items():
             try:
                 FileRef(name=path, sha256="0" * 64, size_bytes=0)
             except ValidationError:
                 self._context.log(f"Left out {path!r}, whose name cannot be kept.")
                 continue
-            if f"\nempty {path}\n" in listing:
-                files.append(self.files.add_bytes(b"", path))
+            if content is not None:
+                files.append(self.files.add_bytes(content, path))
                 continue
             self._context.progress(f"{name}: fetching {path}")
             files.append(self._link.call(self._puller(name, path, self._count_pulled)))

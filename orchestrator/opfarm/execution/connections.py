@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Hashable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from opfarm.errors import DeviceError
@@ -13,8 +14,7 @@ from opfarm_protocol.facts import DeviceFacts
 LINGER_S = 3
 FRESH_S = 60
 """How long facts are believed, on one connection to one boot of a device."""
-_ANSWER_S = 2
-_BOOT = '{ read -r boot </proc/sys/kernel/random/boot_id; } 2>/dev/null; echo "$boot"'
+_CLEAN_UP_S = 10
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Connection:
     transport: Transport
     facts: DeviceFacts
     facts_read_at: float
+    clean_up: str
+    """The script that removes the last job's files. A next job removes them itself, as it opens."""
 
 
 class Connections:
@@ -30,16 +32,12 @@ class Connections:
         self._kept: dict[Hashable, tuple[Connection, threading.Timer]] = {}
 
     def take(self, key: Hashable) -> Connection | None:
-        """One that still answers, from a device that has not rebooted."""
-        if (connection := self._pop(key)) is None:
+        """One whose facts are fresh. It may have died since, or its device may have rebooted."""
+        connection = self._pop(key)
+        if connection and time.monotonic() - connection.facts_read_at >= FRESH_S:
+            connection.transport.close()
             return None
-        if time.monotonic() - connection.facts_read_at < FRESH_S:
-            with suppress(DeviceError):
-                boot = connection.transport.run(_BOOT, timeout_s=_ANSWER_S).stdout
-                if boot.decode(errors="replace").strip() == connection.facts.boot_id:
-                    return connection
-        connection.transport.close()
-        return None
+        return connection
 
     def keep(self, key: Hashable, connection: Connection) -> None:
         self._drop(key)
@@ -49,9 +47,16 @@ class Connections:
             self._kept[key] = connection, timer
         timer.start()
 
+    def close(self) -> None:
+        with self._lock:
+            keys = list(self._kept)
+        with ThreadPoolExecutor(len(keys) or 1) as pool:
+            pool.map(self._drop, keys)
+
     def _drop(self, key: Hashable) -> None:
         if connection := self._pop(key):
-            connection.transport.close()
+            with closing(connection.transport), suppress(DeviceError):
+                connection.transport.run(connection.clean_up, timeout_s=_CLEAN_UP_S)
 
     def _pop(self, key: Hashable) -> Connection | None:
         with self._lock:

@@ -78,7 +78,7 @@ class Context(Protocol):
         """Raise `Cancelled`, `Superseded` or `DeadlineExceeded` if the work must stop. Cheap."""
 
     def log(self, message: str) -> None:
-        """Add a line to the job's log."""
+        """Add a line to the job's log. Cheap."""
 
     def progress(self, message: str) -> None:
         """Replace the line that says what is going on. Cheap."""

@@ -36,11 +36,10 @@ class Readiness:
         }
 
     def wait(self, name: str) -> Pause:
-        """Saved before the round starts, so that whoever adopts the round does not wait for it to end."""
+        """It is kept in the journal, so that whoever adopts the round does not wait for it to end."""
         journal = self._context.journal
         if name not in journal.pauses:
             journal.pauses[name] = self._wait()
-            self._context.save()
         return journal.pauses[name]
 
     def _wait(self) -> Pause:

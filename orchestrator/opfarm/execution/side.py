@@ -11,13 +11,12 @@ from opfarm.execution import pacing
 from opfarm.execution.bench import DeviceBench
 from opfarm.execution.context import SUSTAINED, Account, Context, Pause
 from opfarm.runtimes.base import Driver
-from opfarm.runtimes.rounds import Loop, Round
+from opfarm.runtimes.rounds import CONDITIONS, Loop, Round
 from opfarm.units import format_us
 from opfarm_protocol.base import Notice
 from opfarm_protocol.conditions import Flag, Method, RoundInfo, SustainedPoint
 from opfarm_protocol.records import FirstInference, Samples
 
-CONDITIONS = "conditions"
 _MOST_CONDITIONS_BYTES = 10**8
 _SERIES_POINTS = 120
 _SUSTAINED_ITERATIONS = 500_000

@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -21,6 +22,7 @@ SCRIPTS = [
 """In the order of installing: where the last is, all are."""
 _SUPERSEDED = 90
 _NOT_INSTALLED = 91
+_REOPEN_S = 2
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,7 @@ class Supervisor:
 
     def open(self) -> None:
         """Take the device from any earlier attempt of this farm."""
-        script = f"[ -f {shlex.quote(self._path)} ] || exit {_NOT_INSTALLED}; {self.script('open')}"
-        done = self.link.call(lambda t: t.run(script, timeout_s=60))
+        done = self.link.call(partial(self._open, timeout_s=60))
         if done.code == _NOT_INSTALLED:
             for source in SCRIPTS:
                 self.link.call(partial(self._install, source))
@@ -62,9 +63,20 @@ class Supervisor:
         else:
             self._answer(done)
 
+    def reopen(self, boot_id: str | None) -> bool:
+        """`open`, on a connection that an earlier job left. False unless it answers, and from that boot."""
+        with suppress(DeviceError):
+            done = self.link.once(partial(self._open, timeout_s=_REOPEN_S))
+            return done.code == 0 and done.stdout.decode(errors="replace").strip() == boot_id
+        return False
+
     def finish(self, operation: str) -> None:
         """`stop` or `close`: these must also run for a job that is cancelled or out of time."""
         self._answer(self.link.once(lambda t: t.run(self.script(operation), timeout_s=30)))
+
+    def _open(self, transport: Transport, timeout_s: float) -> Completed:
+        script = f"[ -f {shlex.quote(self._path)} ] || exit {_NOT_INSTALLED}; {self.script('open')}"
+        return transport.run(script, timeout_s=timeout_s)
 
     def _path_of(self, script: Path) -> str:
         return f"{self.work_dir}/{script.stem}-{_version()}.sh"

@@ -1,6 +1,6 @@
 """A round: what is asked of a runner, and what it left behind."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeVar
 from opfarm.formats.source import Source
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import FileRef, Message, Notice
-from opfarm_protocol.records import Record, parse_record
+from opfarm_protocol.records import KINDS, Record, parse_record
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import InputSpec
 
 Purpose = Literal["compile", "timed", "profile", "reference", "tool"]
 SPOOL = "records.jsonl"
 LOG = "log.txt"
+CONDITIONS = "conditions"
 
 R = TypeVar("R", bound=Record)
 
@@ -92,15 +93,22 @@ class Round(Message):
         return Source(store.path(file.sha256), f"{self.name}/{file.name}") if file else None
 
     def records(self, store: FileStore, kind: type[R]) -> list[R]:
-        return [record for record in self._records(store) if isinstance(record, kind)]
+        """Only lines that hold the kind's name are parsed, since a spool is read once for each kind."""
+        names = [name.encode() for name, model in KINDS.items() if issubclass(model, kind)]
+        lines = (line for line in self._lines(store) if any(name in line for name in names))
+        return [record for record in _parsed(lines) if isinstance(record, kind)]
 
     def log(self, store: FileStore) -> str:
         """What the runner wrote to stdout and stderr."""
         file = self.find(LOG)
         return store.path(file.sha256).read_text(errors="replace") if file else ""
 
-    def _records(self, store: FileStore) -> Iterator[Record]:
-        if file := self.find(SPOOL):
-            for line in store.path(file.sha256).read_bytes().splitlines():
-                with suppress(ValueError):  # The follower has already reported any torn line.
-                    yield parse_record(line)
+    def _lines(self, store: FileStore) -> list[bytes]:
+        file = self.find(SPOOL)
+        return store.path(file.sha256).read_bytes().splitlines() if file else []
+
+
+def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
+    for line in lines:
+        with suppress(ValueError):  # The follower has already reported any torn line.
+            yield parse_record(line)

@@ -48,6 +48,8 @@ class Holder:
         self._lost = False
         self._outages = 0
         self._progress: str | None = None
+        self._lines: list[str] = []
+        self._writing = threading.Lock()
         self._done = threading.Event()
         self._heart = threading.Thread(target=self._beat, name=f"lease-{attempt.id}", daemon=True)
 
@@ -98,14 +100,22 @@ class Holder:
 
     @contextmanager
     def transaction(self) -> Iterator[tuple[Session, AttemptRow]]:
-        """The only way to write: it raises `Superseded` if the attempt is no longer ours."""
-        with self._store.write() as session:
-            attempt = session.get(AttemptRow, self.attempt.id)
-            if attempt is None or attempt.token != self.attempt.token or attempt.finished_at:
-                self._lost = True
-                raise Superseded
-            attempt.expires_at = now(session) + LEASE_S.read()
-            yield session, attempt
+        """The only way to write: it raises `Superseded` if the attempt is no longer ours.
+
+        The lines that were logged since the last one go with it.
+        """
+        with self._writing:
+            with self._store.write() as session:
+                attempt = session.get(AttemptRow, self.attempt.id)
+                if attempt is None or attempt.token != self.attempt.token or attempt.finished_at:
+                    self._lost = True
+                    raise Superseded
+                attempt.expires_at = now(session) + LEASE_S.read()
+                lines = list(self._lines)
+                for message in lines:
+                    log_event(session, attempt.job_id, message)
+                yield session, attempt
+            del self._lines[: len(lines)]
 
     @property
     def remaining_s(self) -> float:
@@ -128,8 +138,7 @@ class Holder:
 
     def log(self, message: str) -> None:
         log.info("%s", message, extra={"job": self.attempt.job_id})
-        with suppress(InfrastructureError), self.transaction() as (session, attempt):
-            log_event(session, attempt.job_id, message)
+        self._lines.append(message)
 
     def progress(self, message: str) -> None:
         self._progress = message
@@ -149,7 +158,8 @@ class Holder:
         shown, renewed_at = None, time.monotonic()
         while not self._done.wait(_BEAT_S) and not self._lost:
             with suppress(InfrastructureError, Superseded):
-                if self._progress != shown or time.monotonic() - renewed_at > LEASE_S.read() / 6:
+                is_due = time.monotonic() - renewed_at > LEASE_S.read() / 6
+                if is_due or self._lines or self._progress != shown:
                     with self.transaction() as (_, attempt):
                         attempt.progress = shown = self._progress
                     renewed_at = time.monotonic()

@@ -89,6 +89,7 @@ def run_worker(store: Store, host: str) -> None:
         stopping.set()
         if loop.is_alive():
             loop.join()
+        connections.close()
 
 
 def _check_settings(store: Store, host: str) -> None:

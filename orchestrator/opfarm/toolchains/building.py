@@ -35,6 +35,8 @@ def build(recipe: Recipe, compiler: Compiler, bundle: Bundle, files: FileStore) 
     commands = _commands(recipe, compiler, libraries)
     key = _key(recipe, compiler, commands, [*libraries, *headers])
     program = cache_folder() / "runners" / f"{recipe.name}-{key}"
+    if os.path.isfile(program):
+        return program
     log = Path(f"{program}.log")
     try:
         program.parent.mkdir(parents=True, exist_ok=True)

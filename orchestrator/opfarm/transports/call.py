@@ -15,6 +15,7 @@ _MARK = "--opfarm-begins--"
 BEGIN = f"echo {_MARK}; echo {_MARK} >&2"
 """A program's first commands. What comes before their output is a login script's chatter, and is dropped."""
 _CHATTER_BYTES = 4096
+_CODE = re.compile(rb" ([0-9]{1,3})\n")
 
 CHECK_LINK = "Check that the device is on and that its cable or network is up."
 
@@ -74,7 +75,7 @@ class _Gate:
     @property
     def code(self) -> int | None:
         """The exit code that follows the last mark, once its line is whole."""
-        found = re.match(rb"%b ([0-9]{1,3})\n" % self._end_mark, self._held)
+        found = self._held.startswith(self._end_mark) and _CODE.match(self._held, len(self._end_mark))
         return int(found[1]) if found else None
 
     def write(self, data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -95,7 +96,7 @@ class OnnxRuntime(Runtime):
                 f"maven:com.microsoft.onnxruntime:onnxruntime-android-qnn:{_ANDROID_VERSION}",
                 f"maven:com.qualcomm.qti:qnn-runtime:{_ANDROID_QNN_VERSION}",
             ]
-        sources = [f"onnxruntime=={version('onnxruntime')}"]
+        sources = [f"onnxruntime=={_runtime_version()}"]
         return [*sources, f"onnxruntime-qnn=={_plugin_version()}"] if is_qnn(backend) else sources
 
     def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
@@ -110,6 +111,12 @@ class OnnxRuntime(Runtime):
         return collate_rounds(spec, rounds, files)
 
 
+@cache
+def _runtime_version() -> str:
+    return version("onnxruntime")
+
+
+@cache
 def _plugin_version() -> str:
     try:
         return version("onnxruntime-qnn")
