@@ -119,3 +119,11 @@ def test_doctor_runs_a_job_on_the_device_and_says_how_to_mend_a_fault(cli, dropb
     assert ["disk is full" in f["message"] for f in cramped if f["status"] == "failed"] == [True]
     assert all(finding["hint"] for finding in cramped if finding["status"] != "ok")
     dropbear_board.shell(f"rm -r {dropbear_board.small_dir}/doctor")
+
+
+def test_no_table_pads_its_lines(cli):
+    cli("device", "add", "spare", "local://", "--tag", "rack=2")
+
+    for command in (["status"], ["device", "list"], ["device", "show", "spare"]):
+        lines = cli(*command).stdout.splitlines()
+        assert len(lines) > 1 and lines == [line.rstrip() for line in lines]

@@ -34,9 +34,9 @@ def show(value: Any, as_json: bool, render: "Callable[[], RenderableType]") -> N
 
         click.echo(to_json(value, indent=2, inf_nan_mode="null"))
     else:
-        from opfarm.reports.console import console
+        from opfarm.reports.console import Trimmed, console
 
-        console().print(render())
+        console().print(Trimmed(render()))
 
 
 def note(message: str) -> None:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from opfarm.analysis.comparison_model import Comparison, Gate, OpChange, Side, TypeChange
-from opfarm.reports.console import Cell, Trimmed, joined, plain, prose, remark, table
+from opfarm.reports.console import Cell, joined, plain, prose, remark, table
 from opfarm.reports.text import counted, shortened
 from opfarm.units import format_bytes, format_us
 
@@ -29,7 +29,7 @@ def render_comparison(made: Comparison) -> RenderableType:
     if made.warnings:
         parts.append("")
     parts += [remark(f"Warning [{notice.code}]", "yellow", notice.message) for notice in made.warnings]
-    return Trimmed(Group(*parts))
+    return Group(*parts)
 
 
 def _verdict(made: Comparison) -> Iterator[Text]:

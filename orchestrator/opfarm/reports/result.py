@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from opfarm.reports.conditions import condition_figures, flagged_section, sustained_section
-from opfarm.reports.console import Cell, Phrases, Trimmed, fields, joined, plain, prose, remark
+from opfarm.reports.console import Cell, Phrases, fields, joined, plain, prose, remark
 from opfarm.reports.lists import render_jobs
 from opfarm.reports.ops import breakdown_sections, viewer_section
 from opfarm.reports.text import counted
@@ -22,7 +22,7 @@ _KNOWN_COMPONENTS = ("onnxruntime-qnn", "qnn")
 def render_results(results: Sequence[Result], ops: int | None) -> RenderableType:
     """Several results end with a table of them all."""
     parts = [part for result in results for part in (*_sections(result, ops), "")]
-    return Trimmed(Group(*parts, render_jobs(results)) if len(results) > 1 else Group(*parts[:-1]))
+    return Group(*parts, render_jobs(results)) if len(results) > 1 else Group(*parts[:-1])
 
 
 def _sections(result: Result, ops: int | None) -> Iterator[RenderableType]:

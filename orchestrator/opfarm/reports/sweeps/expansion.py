@@ -2,7 +2,7 @@
 
 from rich.console import Group, RenderableType
 
-from opfarm.reports.console import Cell, Phrases, Trimmed, joined, plain, table
+from opfarm.reports.console import Cell, Phrases, joined, plain, table
 from opfarm.reports.text import counted
 from opfarm.sweeps.expansion.checking import CheckedCell, SweepCheck
 from opfarm.sweeps.file.problems import Problem
@@ -20,7 +20,7 @@ def render_check(check: SweepCheck) -> RenderableType:
     parts += [line for problem in check.problems for line in _problem(check.file, problem)]
     errors = sum(problem.severity != "warning" for problem in check.problems)
     verdict = plain(f"{counted(errors, 'error')}.", "red") if errors else plain("No errors.", "green")
-    return Trimmed(Group(*parts, verdict))
+    return Group(*parts, verdict)
 
 
 def _row(cell: CheckedCell) -> list[Cell]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from rich.console import Console
 
+from opfarm.reports.console import Trimmed
 from opfarm.reports.sweeps.junit import sweep_junit
 from opfarm.reports.sweeps.markdown import sweep_markdown
 from opfarm.reports.sweeps.terminal import render_report
@@ -13,7 +14,8 @@ from opfarm.sweeps.report import SweepReport
 
 def _text(report: SweepReport) -> str:
     out = io.StringIO()
-    Console(file=out, width=200, color_system=None, markup=False, emoji=False).print(render_report(report))
+    console = Console(file=out, width=200, color_system=None, markup=False, emoji=False)
+    console.print(Trimmed(render_report(report)))
     return out.getvalue()
 
 

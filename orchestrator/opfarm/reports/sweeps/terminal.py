@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from opfarm.reports.console import Cell, Phrases, Trimmed, joined, plain, table
+from opfarm.reports.console import Cell, Phrases, joined, plain, table
 from opfarm.reports.sweeps.table import HEADERS, cell_rows, shown, sparkline
 from opfarm.sweeps.history.browsing import History, SeriesInfo
 from opfarm.sweeps.history.series import Point
@@ -31,7 +31,7 @@ def render_report(report: SweepReport) -> RenderableType:
         parts += ["", table(HEADERS, ([*row[:-1], plain(row[-1], _STYLES[tone])] for row, tone in rows))]
     if len(rows) < len(report.cells):
         parts.append(plain(f"{len(report.cells) - len(rows):,} more cells; --json has all.", "dim"))
-    return Trimmed(Group(*parts))
+    return Group(*parts)
 
 
 def render_sweeps(sweeps: Sequence[SweepSummary]) -> RenderableType:
