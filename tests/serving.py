@@ -72,15 +72,18 @@ def module_server(tmp_path_factory):
         yield started
 
 
-def write_certificate(folder):
-    """A self-signed one for 127.0.0.1 alone, and its key."""
+def write_certificate(folder, names=()):
+    """A self-signed one for `names`, or else 127.0.0.1 alone, and its key."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "opfarm test")])
     today, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, today - day, today + day)
         .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
+            x509.SubjectAlternativeName(
+                [*map(x509.DNSName, names)] or [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+            ),
+            False,
         )
         .sign(key, hashes.SHA256())
     )

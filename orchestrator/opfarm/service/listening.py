@@ -11,6 +11,7 @@ from opfarm.errors import InfrastructureError, SpecError
 
 DEFAULT_PORT = 8470
 _EVERYWHERE = ("0.0.0.0", "::")
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,12 @@ class Listening:
     @property
     def names(self) -> list[str]:
         """What clients call the server, the usual name first."""
-        return [socket.gethostname(), self.address] if self.address in _EVERYWHERE else [self.address]
+        usual = [socket.gethostname(), self.address] if self.address in _EVERYWHERE else [self.address]
+        certified = _names_in(self.tls_cert) if self.tls_cert else []
+        if self.address in _LOOPBACK:
+            certified = [name for name in certified if name in _LOOPBACK]
+        # A browser refuses any name that the certificate does not list.
+        return usual if usual[0] in certified else [*certified[:1], *usual]
 
     def arguments(self) -> list[str]:
         """For `opfarm up` and `opfarm serve`."""
@@ -71,3 +77,16 @@ class Listening:
                 ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.tls_cert, self.tls_key, "")
             except OSError as error:
                 raise SpecError(f"The certificate {self.tls_cert} cannot be used: {error}.", hint) from error
+
+
+def _names_in(certificate: Path) -> list[str]:
+    """The names and addresses that it lists, without wildcards."""
+    from cryptography import x509
+
+    try:
+        extensions = x509.load_pem_x509_certificates(certificate.read_bytes())[0].extensions
+        listed = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (OSError, ValueError, x509.ExtensionNotFound):
+        return []
+    names = [name for name in listed.get_values_for_type(x509.DNSName) if "*" not in name]
+    return [*names, *map(str, listed.get_values_for_type(x509.IPAddress))]
