@@ -115,7 +115,7 @@ def test_a_dry_run_says_what_the_import_then_does_and_unlisted_devices_stay(cli,
     assert settings(cli) == LAB
     assert [(line["name"], line["action"], line["changes"]) for line in foreseen] == [
         ("s24", "changed", ["tag rack: 3 → 4", "tag place: Paris, west → none", "tag team: vision → none"]),
-        ("new", "added", ["url: ssh://new.invalid", "tag rack: 5"]),
+        ("new", "added", ["url: ssh://new.invalid", "host: lab2", "tag rack: 5"]),
     ]
     assert load("lab.csv", edited) == foreseen
     assert [device["tags"] for device in settings(cli)] == [{"rack": "5"}, LAB[0]["tags"], {"rack": "4"}]

@@ -7,8 +7,8 @@ import pytest
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.analysis.comparison import compare_interleaved
 from opfarm.analysis.placement import partition_of
+from opfarm.cli import output
 from opfarm.reports.comparison import render_comparison
-from opfarm.reports.console import console
 from opfarm.reports.result import render_results
 from opfarm_protocol.base import Node
 from opfarm_protocol.result import Phase
@@ -23,7 +23,7 @@ def shown(capsys, monkeypatch):
     monkeypatch.delenv("COLUMNS", raising=False)
 
     def show(renderable):
-        console().print(renderable)
+        output.show(None, False, lambda: renderable)
         text = capsys.readouterr().out
         assert [line for line in text.splitlines() if len(line) > 100 or line.endswith(" ")] == []
         return " ".join(text.split())
@@ -59,7 +59,7 @@ def test_a_narrow_report_breaks_no_phrase_and_puts_fallback_before_flagged_round
         rounds=[{"number": 1, "median_us": 43_600, "flags": ["warming"], "counted": False}],
     )
 
-    console().print(render_results([made], 10))
+    output.show_results([made], False)
 
     text = capsys.readouterr().out
     assert re.search(r"95% interval .* over 3 rounds\n", text) and " ·\n" not in text
@@ -86,3 +86,11 @@ def test_a_wait_that_outlasts_the_whole_inference_is_no_overhead():
     breakdown = Breakdown(overheads=overheads, inference_times_us=[353_000, 55_800, 59_100])
 
     assert breakdown.possible_overheads() == overheads[:2]
+
+
+@pytest.mark.parametrize(
+    ("own", "heading"), [("33.0.0", "armnn 23.08 / 33.0.0 ·"), ("23.08", "armnn 23.08 ·")]
+)
+def test_a_runtime_is_named_with_its_packages_version_too(shown, own, heading):
+    runtime = {"name": "armnn", "version": own, "components": {"armnn": "23.08"}}
+    assert heading in shown(render_results([result(runtime=runtime)], 10))

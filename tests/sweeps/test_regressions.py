@@ -211,3 +211,9 @@ def test_accepting_a_misspelt_model_is_refused(nights):
     with pytest.raises(SpecError) as refused:
         nights.sweeps.accept(model="nett")
     assert "'net'" in refused.value.hint
+
+
+def test_an_empty_list_of_histories_says_why_and_a_late_cancel_says_so(nights, cli):
+    assert cli("sweep", "history", "--open").stdout == "No open regressions.\n"
+    assert cli("sweep", "history", "--after", 999).stdout == "No history matches.\n"
+    assert "had already finished" in cli("sweep", "cancel", "nightly").stderr

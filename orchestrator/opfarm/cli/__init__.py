@@ -42,16 +42,9 @@ def opfarm() -> None:
 
 for _command in (
     *(demo.demo, run.run, run.submit, importing.import_, job.job, device.device, bundle.bundle),
-    *(
-        doctor.doctor,
-        completion.completion,
-        *service.COMMANDS,
-        *dashboard.COMMANDS,
-        *compare.COMMANDS,
-        *sweep.COMMANDS,
-        *export.COMMANDS,
-        *admin.COMMANDS,
-    ),
+    *(doctor.doctor, completion.completion, dashboard.dashboard, compare.compare, sweep.sweep, export.export),
+    *service.COMMANDS,
+    *admin.COMMANDS,
 ):
     opfarm.add_command(_command)
     for _each in (_command, *getattr(_command, "commands", {}).values()):

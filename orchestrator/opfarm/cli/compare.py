@@ -106,6 +106,3 @@ def compare(
         note(f"Wrote {farm.export(made, output)}.")
     show(made, as_json, lambda: render_comparison(made))
     context.exit(_EXIT_CODES[made.gate.verdict] if made.gate else 0)
-
-
-COMMANDS: tuple[click.Command, ...] = (compare,)

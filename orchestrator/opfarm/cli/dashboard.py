@@ -51,6 +51,3 @@ def _advice() -> str:
     from opfarm.access.links import LINK_S
 
     return f"This link logs you in as an admin. It works once, within {LINK_S // 60} minutes."
-
-
-COMMANDS = (dashboard,)

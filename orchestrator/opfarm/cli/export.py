@@ -64,6 +64,3 @@ def _format_for_stdout(format_name: str | None, as_json: bool) -> str:
     if not (format_name or as_json):
         raise click.UsageError("Say what to write: -o FILE, or --format for stdout.")
     return format_name or "json"
-
-
-COMMANDS: tuple[click.Command, ...] = (export,)

@@ -137,6 +137,8 @@ def cancel(wanted: str, as_json: bool) -> None:
 
     cancelled = open_farm().sweeps.cancel(wanted)
     show(cancelled, as_json, lambda: render_sweeps([cancelled]))
+    if cancelled.status != "cancelled":
+        note(f"The sweep {cancelled.id} had already {cancelled.status}.")
 
 
 def _start(farm: "Farm", file: str | None, resume: str | None, options: dict[str, Any]) -> "Started":
@@ -182,6 +184,3 @@ def _follow(farm: "Farm", started: "SweepSummary", as_json: bool) -> "SweepRepor
         if as_json:
             show(farm.sweeps.report(started.id), as_json, str)
         raise click.exceptions.Exit(EXIT_INTERRUPTED) from None
-
-
-COMMANDS: tuple[click.Command, ...] = (sweep,)

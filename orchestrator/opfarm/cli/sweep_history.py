@@ -72,7 +72,17 @@ def history(series: int | None, before: int | None, limit: int, as_json: bool, *
             note(f"There are earlier points: --before {found.earlier}.")
     else:
         listed = sweeps.series(**filters, limit=limit)
-        show(listed, as_json, lambda: render_series(listed))
+        show(listed, as_json, lambda: render_series(listed) if listed else _why_none(filters))
         if listed:
             more = f" There may be more: --after {listed[-1].id}." if len(listed) == limit else ""
             note(f"`opfarm sweep history {listed[0].id}` shows one night by night.{more}")
+
+
+def _why_none(filters: dict[str, Any]) -> str:
+    if filters["open_only"]:
+        return "No open regressions."
+    return (
+        "No history matches."
+        if any(filters.values())
+        else "No histories. Each sweep but a gate adds to them."
+    )

@@ -64,7 +64,7 @@ def _finding(job: JobRow, backend: str, waited_for: str | None) -> Finding:
     result = short_result(job)
     if result.status == "cancelled":
         why = f"it was waiting for {waited_for}" if waited_for else "it was cancelled"
-        return finding("warning", f"Not run: {why}.", "Try again when the device is free.")
+        return finding("warning", f"Not run: {why}.", "Try again once it can take a job.")
     if result.error:
         return finding("failed", result.error.message, result.error.hint)
     if wrong := [n.message for n in result.warnings if n.code in ("output_mismatch", "non_finite_output")]:

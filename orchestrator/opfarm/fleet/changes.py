@@ -133,7 +133,8 @@ def _refuse_repeats(wanted: Sequence[tuple[Entry, DeviceRow]], known: Mapping[st
 def _foresee(session: Session, entry: Entry, wanted: DeviceRow, row: DeviceRow | None) -> Imported:
     if row is None:
         tags = [f"tag {key}: {value}" for key, value in wanted.tags.items()]
-        return Imported(name=wanted.name, action="added", changes=[f"url: {wanted.url}", *tags])
+        host = [] if wanted.host == LOCAL else [f"host: {wanted.host}"]
+        return Imported(name=wanted.name, action="added", changes=[f"url: {wanted.url}", *host, *tags])
     lease = session.get(LeaseRow, row.id) if _moves(row, wanted) else None
     if lease and lease.attempt.job.kind == "run":
         raise SpecError(

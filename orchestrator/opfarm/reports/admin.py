@@ -44,7 +44,7 @@ def render_tokens(tokens: Sequence[Token]) -> RenderableType:
         ]
         for t in tokens
     ]
-    return table(["Name", "Role", "User", "Created", "Revoked"], rows)
+    return table(["name", "role", "user", "created", "revoked"], rows)
 
 
 def render_pruned(done: Pruned) -> RenderableType:

@@ -57,7 +57,9 @@ def _heading(result: Result) -> Iterator[Text]:
     level = result.level.delivered or result.level.requested
     options = [f"{key}={value}" for key, value in runtime.options.items()]
     threads = runtime.threads and counted(runtime.threads, "thread")
-    name = f"{runtime.name} {runtime.version or ''}".strip()
+    # Arm NN's library tells only its ABI version, and its package the release.
+    versions = dict.fromkeys(filter(None, (runtime.components.get(runtime.name), runtime.version)))
+    name = f"{runtime.name} {' / '.join(versions)}".strip()
     yield plain(
         joined(name, *_libraries(runtime), runtime.backend, threads, *options, level and f"level {level}"),
         "dim",

@@ -53,8 +53,6 @@ def render_sweeps(sweeps: Sequence[SweepSummary]) -> RenderableType:
 
 
 def render_series(found: Sequence[SeriesInfo]) -> RenderableType:
-    if not found:
-        return plain("No histories.")
     rows: Iterator[list[Cell]] = (
         [
             *(str(one.id), one.model, one.device, one.configuration),
