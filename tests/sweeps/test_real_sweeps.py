@@ -1,13 +1,10 @@
 """Sweeps of real models, through the command line."""
 
-import json
 import os
 import shutil
 import signal
 import subprocess
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -19,6 +16,7 @@ from opfarm import Farm
 from opfarm.store.database import now
 from opfarm.store.tables.schedules import ScheduleRow
 from tests import networks
+from tests.lab import slack
 from tests.lab.machine import wait_until
 from tests.serving import Server
 from tests.sweeps.folders import EXAMPLES
@@ -51,20 +49,8 @@ def write_sweep(folder, *, rounds, devices="local"):
 @pytest.fixture
 def webhook(monkeypatch):
     """The calls that have arrived."""
-    calls = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        monkeypatch.setenv("OPFARM_WEBHOOK_URL", f"http://127.0.0.1:{receiver.server_port}/")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield calls
-        receiver.shutdown()
+    with slack.listening(monkeypatch) as receiver:
+        yield receiver.calls
 
 
 def test_a_model_gains_a_costly_op_overnight_and_the_report_names_it(
