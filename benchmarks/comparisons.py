@@ -24,7 +24,7 @@ import onnx
 from onnx import helper
 
 from benchmarks.rows import Row, main, rate
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm.api.farm import Farm
 from opfarm.api.options import RunOptions
 

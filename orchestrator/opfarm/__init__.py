@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from opfarm.analysis.comparison_model import Comparison
+    from opfarm.analysis.comparison.model import Comparison
     from opfarm.analysis.regressions import Regression, find_regressions
     from opfarm.api.comparisons import JobFailed
     from opfarm.api.farm import Farm
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Comparison": "opfarm.analysis.comparison_model",
+    "Comparison": "opfarm.analysis.comparison.model",
     "DeadlineExceeded": "opfarm.errors",
     "Device": "opfarm.fleet.device",
     "Farm": "opfarm.api.farm",

@@ -3,8 +3,8 @@ import math
 import pytest
 from scipy import stats
 
-from opfarm.analysis.comparison import compare_interleaved, compare_results
-from opfarm.analysis.comparison_verdicts import gate_verdict, verdict_of
+from opfarm.analysis.comparison.comparing import compare_interleaved, compare_results
+from opfarm.analysis.comparison.verdicts import gate_verdict, verdict_of
 from opfarm.errors import SpecError
 from opfarm.reports.comparison import render_comparison
 from opfarm.reports.console import console

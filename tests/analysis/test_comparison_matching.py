@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opfarm.analysis.comparison_matching import match_ops
+from opfarm.analysis.comparison.matching import match_ops
 from opfarm.analysis.placement import set_shares
 from tests.results import op
 

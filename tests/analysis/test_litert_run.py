@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings, strategies
 
-from opfarm.analysis.litert_run import collate_litert
+from opfarm.analysis.litert.run import collate_litert
 from opfarm.errors import SpecError
 from opfarm.formats import litert_events
 from opfarm.formats.litert_events import HEADER, read_litert_events

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from opfarm.analysis.comparison import compare_results
+from opfarm.analysis.comparison.comparing import compare_results
 from opfarm.analysis.placement import partition_of, set_shares
 from opfarm.reports.html import comparison_page, figures, job_page, sweep_page
 from opfarm.reports.html.partitions import strip

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.comparison import compare_interleaved
+from opfarm.analysis.comparison.comparing import compare_interleaved
 from opfarm.analysis.placement import partition_of
 from opfarm.cli import output
 from opfarm.reports.comparison import render_comparison

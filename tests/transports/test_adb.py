@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.transports import connect
+from opfarm.transports.adb.discovery import discover
 from opfarm.transports.adb.listing import Listed, parse_listing
-from opfarm.transports.discovery import discover
 from tests.lab.relay import Relay
 
 NO_PERMISSIONS = "no permissions (user ci is not in the plugdev group); see [http://developer.android.com/tools/device.html]"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from opfarm.analysis.comparison_model import DEFAULT_MARGIN, Comparison
+from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison
 from opfarm.api.jobs import Jobs, OnUpdate, id_of, submit_spec
 from opfarm.api.links import Link
 from opfarm.api.operations.comparisons import check_limits, compare_jobs

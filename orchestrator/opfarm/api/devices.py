@@ -14,7 +14,7 @@ from opfarm.fleet.device import LOCAL, Device
 from opfarm.fleet.history import DeviceEvent
 from opfarm.fleet.inventory import Prompts
 from opfarm.scheduling.queue import current_user
-from opfarm.transports.discovered import Discovered
+from opfarm.transports.adb.discovered import Discovered
 
 
 class Devices:

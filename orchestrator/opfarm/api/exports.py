@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm.api.jobs import JobRef, Jobs
 from opfarm.api.links import Link
 from opfarm.api.options import PathLike

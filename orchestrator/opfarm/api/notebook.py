@@ -22,7 +22,7 @@ _ONE: dict[str, _Drawing] = {
     _DEVICE: ("devices", lambda m, it: m.render_device(it)),
     _BUNDLE: ("bundles", lambda m, it: m.render_bundle(it)),
     _SWEEP: ("sweeps.terminal", lambda m, it: m.render_sweeps([it])),
-    "opfarm.analysis.comparison_model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
+    "opfarm.analysis.comparison.model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
     "opfarm.api.operations.jobs.Logs": ("lists", lambda m, it: m.render_logs(it.events, it.runners)),
     "opfarm.service.control.FarmStatus": ("admin", lambda m, it: m.render_status(it)),
     "opfarm.sweeps.history.browsing.History": ("sweeps.terminal", lambda m, it: m.render_history(it)),

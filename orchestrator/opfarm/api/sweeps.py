@@ -169,7 +169,7 @@ class Sweeps:
 
 
 def _gate(baseline: str | None, fail_above: float | None) -> Gate | None:
-    from opfarm.analysis.comparison_verdicts import check_fraction
+    from opfarm.analysis.comparison.verdicts import check_fraction
 
     if baseline is None:
         if fail_above is not None:

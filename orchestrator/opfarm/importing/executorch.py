@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.executorch import collate_executorch, collate_xnnpack_log, main_backend
+from opfarm.analysis.executorch.collation import collate_executorch, collate_xnnpack_log, main_backend
 from opfarm.formats.etdump import is_etdump, read_etdump
 from opfarm.formats.source import Source
 from opfarm.formats.xnnpack_log import MARK, read_xnnpack_log

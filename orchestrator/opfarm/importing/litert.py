@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from opfarm.analysis.litert_benchmark import collate_benchmark
+from opfarm.analysis.litert.benchmark import collate_benchmark
 from opfarm.formats.benchmark_model import SIGN, Benchmark, read_benchmark
 from opfarm.formats.source import MIB, Source
 from opfarm.importing.format import Format, Imported, measurements_of

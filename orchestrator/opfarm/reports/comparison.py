@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from opfarm.analysis.comparison_model import Comparison, Gate, OpChange, Side, TypeChange
+from opfarm.analysis.comparison.model import Comparison, Gate, OpChange, Side, TypeChange
 from opfarm.reports.console import Cell, joined, plain, prose, remark, table
 from opfarm.reports.text import counted, shortened
 from opfarm.units import format_bytes, format_us

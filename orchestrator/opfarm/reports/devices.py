@@ -15,7 +15,7 @@ from opfarm_protocol.facts import CpuCluster, DeviceFacts
 
 if TYPE_CHECKING:
     from opfarm.fleet.changes import Imported
-    from opfarm.transports.discovered import Discovered
+    from opfarm.transports.adb.discovered import Discovered
 
 
 def render_devices(devices: Sequence[Device]) -> RenderableType:

@@ -1,8 +1,8 @@
 """Comparisons of stored jobs. To run two models against each other, submit a spec with a baseline."""
 
 from opfarm.access.tokens import Caller
-from opfarm.analysis.comparison_model import DEFAULT_MARGIN, Comparison, Gate
-from opfarm.analysis.comparison_verdicts import check_fraction, gate_verdict
+from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Gate
+from opfarm.analysis.comparison.verdicts import check_fraction, gate_verdict
 from opfarm.api.operations.declaring import operation
 from opfarm.api.operations.jobs import show_job
 from opfarm.errors import SpecError
@@ -25,7 +25,7 @@ def compare_jobs(
     fail_above: float | None = None,
 ) -> Comparison:
     """Against the job `baseline`, or else against the baseline that it was interleaved with."""
-    from opfarm.analysis.comparison import compare_interleaved, compare_results
+    from opfarm.analysis.comparison.comparing import compare_interleaved, compare_results
 
     check_limits(margin, fail_above)
     result = show_job(store, caller, job)

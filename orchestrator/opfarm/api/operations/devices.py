@@ -21,7 +21,7 @@ from opfarm.fleet.history import DeviceEvent
 from opfarm.fleet.inventory import Prompts
 from opfarm.scheduling.queue import follow_fleet
 from opfarm.store.database import Store
-from opfarm.transports.discovered import Discovered
+from opfarm.transports.adb.discovered import Discovered
 
 Quota = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -202,6 +202,6 @@ def check_devices(store: Store, caller: Caller, body: NewCheck) -> list[Finding]
 @operation("GET", "/discovered", "admin")
 def discover_devices(store: Store, caller: Caller, server: str | None = None) -> list[Discovered]:
     """The devices that an adb server sees, by default the orchestrator's."""
-    from opfarm.transports.discovery import discover
+    from opfarm.transports.adb.discovery import discover
 
     return discover(server)

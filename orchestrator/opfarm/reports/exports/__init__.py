@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm.errors import SpecError
 from opfarm.reports.exports.document import result_json
 from opfarm.reports.exports.table import ops_csv

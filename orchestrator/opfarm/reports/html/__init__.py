@@ -1,6 +1,6 @@
 """Reports as one HTML file each, which opens offline and makes no request."""
 
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm.reports.html.comparison import comparison_view
 from opfarm.reports.html.job import job_view
 from opfarm.reports.html.rendering import one_file

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from opfarm.analysis.comparison_model import Comparison, Side
+from opfarm.analysis.comparison.model import Comparison, Side
 from opfarm.reports.html.svg import ALERT, HEAT, MAIN, MUTED, PAPER, chart
 from opfarm.units import format_us
 from opfarm_protocol.conditions import Reading, RoundInfo

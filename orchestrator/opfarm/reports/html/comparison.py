@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm.reports.html.charts import sides_chart
 from opfarm.reports.html.tables import change_table
 from opfarm.reports.html.verdict import Tone, Verdict

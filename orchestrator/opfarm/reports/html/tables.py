@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from opfarm.analysis.comparison_model import OpChange, OpSide
+from opfarm.analysis.comparison.model import OpChange, OpSide
 from opfarm.reports.html import figures
 from opfarm.reports.text import printable
 from opfarm_protocol.result import Measurements, Op

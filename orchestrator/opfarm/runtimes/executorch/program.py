@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from opfarm.analysis.executorch import main_backend
+from opfarm.analysis.executorch.collation import main_backend
 from opfarm.bundles.qnn import BACKEND_LIBRARIES
 from opfarm.errors import ModelError, SpecError
 from opfarm.formats.pte import Input, Method, method_names, read_data_keys, read_method

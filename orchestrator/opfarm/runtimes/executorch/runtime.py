@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.executorch import collate_executorch
+from opfarm.analysis.executorch.collation import collate_executorch
 from opfarm.bundles.bundle import Bundle
 from opfarm.formats import pte
 from opfarm.formats.etdump import ETDump, read_etdump

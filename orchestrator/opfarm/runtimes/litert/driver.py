@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.litert_run import collate_litert
+from opfarm.analysis.litert.run import collate_litert
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import SYSTEM, Bundle
 from opfarm.bundles.linking import check_loadable, with_dependencies

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.analysis.comparison_ops import culprits_of, op_changes
+from opfarm.analysis.comparison.ops import culprits_of, op_changes
 from opfarm.store.files import FileStore
 from opfarm.store.jobs import full_result
 from opfarm.store.tables import JobRow

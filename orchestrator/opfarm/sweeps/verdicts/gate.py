@@ -4,8 +4,8 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from opfarm.analysis.comparison import compare_interleaved
-from opfarm.analysis.comparison_verdicts import gate_verdict
+from opfarm.analysis.comparison.comparing import compare_interleaved
+from opfarm.analysis.comparison.verdicts import gate_verdict
 from opfarm.store.files import FileStore
 from opfarm.sweeps.history.marks import changes_between
 from opfarm.sweeps.history.readings import Reading, figures_of, reading_of

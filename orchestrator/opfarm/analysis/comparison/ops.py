@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from opfarm.analysis.comparison_matching import match_ops
-from opfarm.analysis.comparison_model import MatchedBy, OpChange, OpSide, TypeChange
+from opfarm.analysis.comparison.matching import match_ops
+from opfarm.analysis.comparison.model import MatchedBy, OpChange, OpSide, TypeChange
 from opfarm.units import format_us
 from opfarm_protocol.result import Measurements, Op
 

@@ -2,7 +2,7 @@
 
 import math
 
-from opfarm.analysis.comparison_model import GateVerdict, Verdict
+from opfarm.analysis.comparison.model import GateVerdict, Verdict
 from opfarm.errors import SpecError
 
 Interval = tuple[float, float]

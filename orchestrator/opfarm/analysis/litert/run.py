@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.litert import CPU, Group, Ran, breakdown_of, group_entries
+from opfarm.analysis.litert.collation import CPU, Group, Ran, breakdown_of, group_entries
 from opfarm.analysis.placement import steady_median
 from opfarm.formats.litert_events import BUFFER_EVENTS, LiteRtEvents, Step, Tally
 from opfarm.formats.tflite import Operator, Subgraph, TfliteModel

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.litert import (
+from opfarm.analysis.litert.collation import (
     CPU,
     UNKNOWN_DELEGATE,
     XNNPACK,

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 
 from opfarm.errors import DeviceError
+from opfarm.transports.adb.discovered import Discovered
 from opfarm.transports.adb.listing import Listed
 from opfarm.transports.adb.server import Server
 from opfarm.transports.adb.transport import AdbTransport
-from opfarm.transports.discovered import Discovered
 from opfarm.transports.endpoint import AdbAddress
 from opfarm.transports.serials import is_placeholder
 

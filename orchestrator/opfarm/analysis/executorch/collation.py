@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.executorch_delegates import Part, delegate_part, xnnpack_op
-from opfarm.analysis.executorch_trace import Call, Trace, trace_of
+from opfarm.analysis.executorch.delegates import Part, delegate_part, xnnpack_op
+from opfarm.analysis.executorch.trace import Call, Trace, trace_of
 from opfarm.analysis.placement import fallback_notice, partition_of, set_shares, steady_median
 from opfarm.formats.etdump import ETDump
 from opfarm.formats.pte import Method, Place

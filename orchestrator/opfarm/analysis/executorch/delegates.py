@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opfarm.analysis.executorch_trace import Call
+from opfarm.analysis.executorch.trace import Call
 from opfarm.analysis.placement import partition_of, spread_over_cycles, steady_median
 from opfarm.formats.pte import Place
 from opfarm.formats.pte_delegates import QNN, XNNPACK, Delegate

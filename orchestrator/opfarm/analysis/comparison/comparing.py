@@ -3,11 +3,11 @@
 from statistics import median
 from typing import get_args
 
-from opfarm.analysis.comparison_caveats import caveats_of
-from opfarm.analysis.comparison_model import DEFAULT_MARGIN, Comparison, Side, Statistic
-from opfarm.analysis.comparison_ops import backend_changes, culprits_of, op_changes, type_changes
-from opfarm.analysis.comparison_settings import Run, differences_of, names_of
-from opfarm.analysis.comparison_verdicts import check_fraction, headline_of, verdict_of
+from opfarm.analysis.comparison.caveats import caveats_of
+from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Side, Statistic
+from opfarm.analysis.comparison.ops import backend_changes, culprits_of, op_changes, type_changes
+from opfarm.analysis.comparison.settings import Run, differences_of, names_of
+from opfarm.analysis.comparison.verdicts import check_fraction, headline_of, verdict_of
 from opfarm.analysis.latency import Ratio, ratio_interval
 from opfarm.errors import SpecError
 from opfarm_protocol.result import Baseline, Latency, Result

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import get_args
 
-from opfarm.analysis.comparison_model import Difference, Subject
+from opfarm.analysis.comparison.model import Difference, Subject
 from opfarm_protocol.conditions import RoundInfo
 from opfarm_protocol.result import Baseline, DeviceInfo, Result
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from opfarm.analysis.comparison_alignment import Traits, align
-from opfarm.analysis.comparison_model import MatchedBy
+from opfarm.analysis.comparison.alignment import Traits, align
+from opfarm.analysis.comparison.model import MatchedBy
 from opfarm.analysis.onnxruntime.names import plain_type
 from opfarm_protocol.result import Op
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from opfarm.analysis.comparison_model import Comparison
+from opfarm.analysis.comparison.model import Comparison
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import Measurements
 

@@ -1,0 +1,1 @@
+"""B against A: the ratio, the verdict, and the ops and settings behind it."""

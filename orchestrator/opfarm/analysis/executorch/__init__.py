@@ -1,0 +1,1 @@
+"""Collates ExecuTorch's programs and ETDumps."""

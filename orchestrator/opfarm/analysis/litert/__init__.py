@@ -1,0 +1,1 @@
+"""Collates LiteRT's profiles."""
