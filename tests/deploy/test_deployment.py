@@ -21,7 +21,7 @@ CHECKOUT = Path(__file__).parents[2]
 PASSWORD = "p@ss 'w0rd' \"$HOME\" /#?%"
 
 
-def ansible(program, *arguments):
+def ansible(program, *arguments, folder=CHECKOUT / "ansible"):
     environment = {
         **os.environ,
         "PATH": f"{ansible_programs()}{os.pathsep}{os.environ['PATH']}",
@@ -30,7 +30,7 @@ def ansible(program, *arguments):
     words = [program, *map(str, arguments)]
     done = subprocess.run(
         words,
-        cwd=CHECKOUT / "ansible",
+        cwd=folder,
         env=environment,
         capture_output=True,
         text=True,
@@ -46,18 +46,30 @@ def systemd_program(root, name):
     return words
 
 
-def write_inventory(host, folder):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT],
-        check=True,
-        capture_output=True,
-    )
+def follow_the_manual(host, checkout):
+    """docs/deploy.md's steps, with the example inventory. Returns the playbook's arguments."""
+    folder = shutil.copytree(CHECKOUT / "ansible", checkout / "ansible", ignore=shutil.ignore_patterns("tls"))
+    for name in ("constraints.txt", "deploy"):
+        (checkout / name).symlink_to(CHECKOUT / name)
+    wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", checkout / "dist", CHECKOUT]
+    subprocess.run(wheel, check=True, capture_output=True)
     certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    subprocess.run(
-        ["openssl", *certificate.split(), "-keyout", "farm.key", "-out", "farm.pem"], cwd=folder, check=True
-    )
+    (folder / "tls").mkdir()
+    pems = ["-keyout", "tls/farm.key", "-out", "tls/farm.pem"]
+    subprocess.run(["openssl", *certificate.split(), *pems], cwd=folder, check=True)
+    shutil.copy(folder / "inventory.example.yml", folder / "inventory.yml")
+    passwords = {f"vault_{service}_password": f"{service} {PASSWORD}" for service in ("database", "broker")}
+    (folder / "vault.yml").write_text(json.dumps(passwords))
+    (folder / "vault-password").write_text("the vault's own")
+    vault = ["--vault-password-file", "vault-password"]
+    ansible("ansible-vault", "encrypt", *vault, "vault.yml", folder=folder)
+    return ["-i", "inventory.yml", "-e", "@vault.yml", *vault, "-e", json.dumps(own_hosts(host), default=str)]
+
+
+def own_hosts(host):
+    """What a user would put in the inventory."""
     ports = ("opfarm_port", "opfarm_database_port", "opfarm_broker_port", "lab_host_adb_port")
-    settings = {
+    return {
         "ansible_host": "127.0.0.1",
         "ansible_port": host.port,
         "ansible_user": "root",
@@ -65,32 +77,19 @@ def write_inventory(host, folder):
         "ansible_pipelining": True,
         "ansible_private_key_file": host.key_file,
         "ansible_ssh_common_args": " ".join(host.ssh_options),
-        "opfarm_wheel": next(folder.glob("*.whl")),
         "opfarm_extras": "postgres",
         "opfarm_address": "localhost",
-        "opfarm_ca_file": folder / "farm.pem",
-        "opfarm_database_password": f"database {PASSWORD}",
-        "opfarm_broker_password": f"broker {PASSWORD}",
-        "orchestrator_tls_cert": folder / "farm.pem",
-        "orchestrator_tls_key": folder / "farm.key",
+        "orchestrator_lab_network": "127.0.0.0/8",
         "orchestrator_listen": "127.0.0.1",
         **dict(zip(ports, free_ports(len(ports)), strict=True)),
     }
-    groups = {
-        "orchestrator": {"farm": {}},
-        "lab_hosts": {"lab1": {}},
-        "boards": {"rb3": {"board_tags": {"rack": "2"}}},
-    }
-    inventory = {"all": {"vars": settings}} | {group: {"hosts": hosts} for group, hosts in groups.items()}
-    (folder / "inventory.json").write_text(json.dumps(inventory, default=str))
-    return folder / "inventory.json"
 
 
 def test_the_playbook_makes_a_working_farm_and_changes_nothing_the_second_time(lab, tmp_path):
     with closing(DebianHost(tmp_path, lab.key_file)) as host:
-        inventory = write_inventory(host, tmp_path)
+        arguments, folder = follow_the_manual(host, tmp_path), tmp_path / "ansible"
 
-        first, second = (ansible("ansible-playbook", "-i", inventory, "site.yml") for _ in range(2))
+        first, second = (ansible("ansible-playbook", *arguments, "site.yml", folder=folder) for _ in range(2))
 
         assert "0" not in re.findall(r"changed=(\d+)", first)
         assert re.findall(r"changed=(\d+)", second) == ["0", "0", "0"], second
