@@ -1,5 +1,6 @@
 """The `opfarm` command. Its modules import only click at the top, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import signal
@@ -55,7 +56,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A CI job's cancel is its Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # Redirected on Windows, it has a code page without arrows.
-    sys.exit(invoke(sys.argv[1:]))
+    code = invoke(sys.argv[1:])
+    gc.freeze()  # Or Python would search every module for garbage on its way out.
+    sys.exit(code)
 
 
 def invoke(arguments: Sequence[str]) -> int:
