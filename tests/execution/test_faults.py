@@ -54,7 +54,7 @@ def test_a_runner_that_hangs_is_stopped_at_the_timeout(cli, model, busybox_board
 
 
 @pytest.mark.parametrize("kind", ["dropbear_board", "phone"])
-def test_a_disk_too_small_is_refused_before_pushing(cli, model, request, kind):
+def test_a_disk_too_small_is_refused_before_pushing_and_a_full_one_is_named(cli, model, request, kind):
     device = request.getfixturevalue(kind)
     cli.add("d", device, "--work-dir", f"{device.small_dir}/small")
     before = device.relay.bytes_in
@@ -64,7 +64,12 @@ def test_a_disk_too_small_is_refused_before_pushing(cli, model, request, kind):
     assert result["error"]["kind"] == "device" and "disk is full" in result["error"]["message"]
     assert device.relay.bytes_in - before < 1e6
     assert_left_clean(cli, device, result)
-    device.shell(f"rm -r {device.small_dir}/small")
+
+    device.run(f"cat /dev/zero > {device.small_dir}/small/filler")
+    try:
+        assert "disk is full" in cli.json("run", model, "--device", "d", *QUICK, code=1)["error"]["message"]
+    finally:
+        device.shell(f"rm -r {device.small_dir}/small")
 
 
 def test_a_disk_that_fills_during_the_run_is_named(cli, model, busybox_board):

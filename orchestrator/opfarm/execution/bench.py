@@ -14,7 +14,7 @@ from opfarm.execution.aftermath import MAX_AFTERMATH_BYTES, Aftermath, read_afte
 from opfarm.execution.context import Cancelled, Context
 from opfarm.execution.spool import Spool
 from opfarm.execution.staging import Stager
-from opfarm.execution.supervisor import Supervisor, disk_full, runner_script
+from opfarm.execution.supervisor import Supervisor, disk_full, is_full, runner_script
 from opfarm.execution.verdict import Ending, explain
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.rounds import LOG, SPOOL, Command, Purpose, Round
@@ -29,7 +29,6 @@ from opfarm_protocol.records import FirstInference, Loaded, Record, Samples
 MAX_ROUND_BYTES = 32 * 10**9
 _SILENCE_S = 30
 _BUSY_PAUSE_S = 0.25
-_FULL_BELOW_BYTES = 8192
 
 
 class DeviceBench:
@@ -105,7 +104,7 @@ class DeviceBench:
         files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(name, after)]
         done = Round(name=name, purpose=purpose, files=files)
         # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
-        full = after.free_bytes is not None and after.free_bytes < _FULL_BELOW_BYTES
+        full = is_full(after.free_bytes)
         if ending.succeeded and not full:
             self._context.journal.elapsed_s[name] = time.monotonic() - began
             return self._keep(done)

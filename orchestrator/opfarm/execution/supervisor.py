@@ -23,6 +23,7 @@ SCRIPTS = [
 _SUPERSEDED = 90
 _NOT_INSTALLED = 91
 _REOPEN_S = 2
+_FULL_BELOW_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,22 @@ class Supervisor:
                 transport.run(f"rm -f {source}")
             raise
 
+    def _has_no_room(self) -> bool:
+        """dash calls any write that fails an I/O error, and mksh's echo says nothing."""
+        script = f"echo df $(df -Pk {shlex.quote(self.work_dir)} | tail -n 1)"
+        with suppress(DeviceError):
+            return is_full(
+                free_bytes(self.link.once(lambda t: t.run(script)).stdout.decode(errors="replace"))
+            )
+        return False
+
     def _answer(self, done: Completed) -> str:
         if done.code == _SUPERSEDED:
             raise Superseded
         if done.code == 0:
             return done.stdout.decode(errors="replace")
         said = done.stderr.decode(errors="replace").strip()[-400:] or f"exit code {done.code}"
-        if re.search("No space left|quota exceeded", said):
+        if re.search("No space left|quota exceeded", said) or self._has_no_room():
             raise disk_full(self.work_dir)
         raise DeviceError(f"The supervisor failed: {said}", "`opfarm doctor DEVICE` checks the device.")
 
@@ -118,6 +128,10 @@ def free_bytes(listing: str) -> int | None:
     """From the `df` line of an operation's output."""
     found = re.search(r"^df .*?\s\d+\s+\d+\s+(\d+)\s+\d+%", listing, re.MULTILINE)
     return int(found[1]) * 1024 if found else None
+
+
+def is_full(free: int | None) -> bool:
+    return free is not None and free < _FULL_BELOW_BYTES
 
 
 def cpu_mask(cpus: Sequence[int]) -> str:
