@@ -25,6 +25,8 @@ JOB: dict[str, Any] = {
 }
 ITERATIONS = 8
 """Too few to show a drift, so that no round is run again."""
+USUAL_WAIT_S = 3
+"""As by default for an idle device, which the rig turns off."""
 _TIME_IT = "import os,sys,time; t=time.perf_counter(); os.system(sys.argv[1]); print(time.perf_counter()-t)"
 
 
@@ -59,7 +61,8 @@ def _added_time(lab: Rig, board: Any, trials: int) -> list[Row]:
             continue
         ratio = added["opfarm"] / added[peer]
         detail = (
-            f"{added['opfarm'] * 1e3:.0f} ms against {added[peer] * 1e3:.0f} ms, from submit to stored result"
+            f"{added['opfarm'] * 1e3:.0f} ms against {added[peer] * 1e3:.0f} ms, "
+            f"from submit to stored result; the runner's own is {taken['runner'] * 1e3:.0f} ms"
         )
         rows.append(Row(name, f"{ratio:.2f}×", target, ratio <= limit, detail))
     return rows
@@ -108,7 +111,7 @@ def _devlib(lab: Rig, board: Any, command: str) -> Callable[[], None]:
 def _busy_share(lab: Rig, count: int) -> Row:
     """Each job is one round, which its warm-up brings to 2 s."""
     model = networks.classifier(lab.folder / "wide.onnx", batch=64, width=1024)
-    options = {**JOB, "iterations": ITERATIONS, "warmup": 200}
+    options = {**JOB, "iterations": ITERATIONS, "warmup": 200, "max_wait_s": USUAL_WAIT_S}
     for _ in range(3):
         (conditions,) = _of_each_round(lab.farm.run(model, **options), "conditions")
         options["warmup"] = round(options["warmup"] * 2 / _runner_s(conditions))
@@ -118,7 +121,7 @@ def _busy_share(lab: Rig, count: int) -> Row:
 
 
 def _busy_share_in_rounds(lab: Rig, count: int) -> Row:
-    options = {"device": "board", "runner": "native", "threads": 1, "rounds": 5}
+    options = {"device": "board", "runner": "native", "threads": 1, "rounds": 5, "max_wait_s": USUAL_WAIT_S}
     share, detail = _queue(lab, lab.folder / "wide.onnx", options, count)
     return Row("The same with jobs of five rounds and a profiled pass", f"{share:.1%}", detail=detail)
 

@@ -57,6 +57,7 @@ class Rig:
         """With files in place of the sensors that the lab lacks, so that sampling them is in the figures."""
         board = self.add_board(name)
         sensors.install(board, f"{board.home}/.opfarm", sensors.BOARD)
+        board.shell("ln -s /proc .opfarm/sysroot/proc")  # The load is real.
         return board
 
     def up(self) -> None:

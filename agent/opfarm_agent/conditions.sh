@@ -38,8 +38,18 @@ sample() { # SOURCES [cheap]: paths, and perhaps the word "thermalservice", whic
     done
 }
 
+# Sets $mark: the uptime, the ticks of this shell's children that have ended, and the ticks of all CPUs.
+mark_load() {
+    mark=''
+    { read -r now _ </proc/uptime && read -r own </proc/$$/stat && read -r all <"$sysroot/proc/stat"; } 2>/dev/null ||
+        return 0
+    set -- ${own##*) }
+    mark="$now ${14} ${15} $all"
+}
+
 op_survey() { # IDLE_S: all that the device shows, and its load over IDLE_S unless that is 0
     show_time
+    if { read -r marks <"$work/last-round"; } 2>/dev/null; then echo "last $marks"; fi
     if [ "$1" != 0 ]; then
         show "$sysroot/proc/stat"
         sleep "$1"

@@ -27,7 +27,7 @@ fail() {
 }
 
 # Without truncating, which makes ext4 write the file out. Readers take only its first line.
-overwrite() { echo "$2" 1<>"$1"; } # FILE NUMBER
+overwrite() { echo "$2" 1<>"$1"; } # FILE LINE
 
 # They lie beside this script, and their names end as its name does.
 . "${self%/*}/conditions${self##*/supervisor}"
@@ -165,8 +165,8 @@ op_open() { # Prints the boot, by which the host tells whether what it knows of 
     done
     restore_after_crash
     mkdir -p "$work/fences" "$work/cache" "$mine/control" "$mine/rounds" "$mine/pins" || exit 1
-    overwrite "$work/fences/$scope" "$token" || exit 1
     echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
+    overwrite "$work/fences/$scope" "$token" || exit 1
     echo "$boot"
 }
 
@@ -311,6 +311,8 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
         companions="$companions $!"
         { [ -z "$5" ] || hold_clocks; sample "$4" cheap; } >>"$round/conditions"
     fi
+    mark_load
+    first_mark=$mark
     # mksh closes descriptors on exec unless they are named. The runner keeps the lock if we are killed.
     if has flock; then
         sh "$self" "$work" "$scope" "$token" "$attempt" become "$1" 7>&- 9>&9
@@ -318,6 +320,8 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
         sh "$self" "$work" "$scope" "$token" "$attempt" become "$1" 7>&-
     fi
     code=$? reason=exited
+    mark_load
+    overwrite "$work/last-round" "$first_mark, $mark"
     [ -z "$4" ] || sample "$4" >>"$round/conditions"
     restore_clocks
     echo >"$control/exited"

@@ -40,7 +40,7 @@ class RoundInfo(Message):
     throttled: bool | None = None
     battery_percent: float | None = None
     idle_load: float | None = None
-    """The share of all CPUs, from 0 to 1, that was busy just before it."""
+    """The share of all CPUs, from 0 to 1, that was busy with other work just before it."""
 
 
 class Method(Message):

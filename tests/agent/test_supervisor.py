@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -262,3 +263,18 @@ def test_the_follower_names_the_files_and_brings_short_conditions_along(attempt,
     assert after.files == {"conditions": conditions, "log.txt": b"", "out/a": None}
     assert after.boot == after.began_in_boot == attempt("open")
     assert after.runner_pid == attempt.pid("runner") and after.free_bytes > 0
+
+
+def test_a_survey_tells_the_ticks_of_the_last_runner_and_of_all(attempt):
+    own_ticks = "$(set -- $(cat /proc/$$/stat); echo $((${14} + ${15})))"
+    attempt.launch(
+        f"until [ {own_ticks} -ge 25 ]; do i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done; done"
+    )
+    attempt.follow()
+
+    survey = attempt("survey", 0)
+
+    before, after = (mark.split() for mark in re.search("^last (.*), (.*)$", survey, re.MULTILINE).groups())
+    assert sum(map(int, after[1:3])) - sum(map(int, before[1:3])) >= 24
+    at_its_end = re.sub("^at .*", f"at {after[0]}", survey)
+    assert 0 <= Sample(at_its_end).load_beside_last_round() < 1

@@ -19,6 +19,9 @@ _SLOWS_DOWN = re.compile(r"(?!.*fan).*(cpu|gpu|devfreq|dsp|npu|nsp|tpu|processor
 _HAL_ON_CHIP = {"0": "CPU", "1": "GPU", "9": "NPU"}
 _HAL_CHARGING = 2
 _PLAUSIBLE_C = (1, 150)
+_MARK = r"([0-9]{1,12}\.[0-9]{1,9}) ([0-9]{1,20}) ([0-9]{1,20}) cpu ([0-9 ]+)"
+_SHORTEST_ROUND_S = 0.2
+_JUST_ENDED_S = 0.5
 _MOST_OF_A_KIND = 32
 """Bounds the cost of a sample on chips that have a hundred sensors."""
 
@@ -62,6 +65,7 @@ class Sample:
         self._files = dict(self._lines)
         uptime = re.match(r"at ([0-9]{1,12}(\.[0-9]{1,9})?)$", head, re.MULTILINE)
         self.uptime_s = float(uptime[1]) if uptime else None
+        self._last_round = re.search(f"^last {_MARK}, {_MARK}$", head, re.MULTILINE)
 
     def sensors(self) -> Sensors:
         zones = [f"{f}/temp" for f in self._folders(_ZONE, "temp") if _ON_CHIP.search(self._type(f))]
@@ -110,13 +114,20 @@ class Sample:
         return None
 
     def idle_load(self) -> float | None:
-        """From two readings of /proc/stat, whose fourth and fifth counts are idle time."""
-        counts = [re.findall(r"[0-9]{1,20}", line)[:8] for path, line in self._lines if path == "/proc/stat"]
-        if len(counts) != 2:
+        """From two readings of /proc/stat."""
+        lines = [line for path, line in self._lines if path == "/proc/stat"]
+        return _load_between(lines[0], lines[1]) if len(lines) == 2 else None
+
+    def load_beside_last_round(self) -> float | None:
+        """That of all but the runner. None unless a round has just ended, and was long enough to tell."""
+        if self._last_round is None or self.uptime_s is None:
             return None
-        ticks = [max(0, int(after) - int(before)) for before, after in zip(*counts, strict=False)]
-        total = sum(ticks)
-        return 1 - sum(ticks[3:5]) / total if len(ticks) >= 4 and total else None
+        began, *own_before, before, ended, user, system, after = self._last_round.groups()
+        if float(ended) - float(began) < _SHORTEST_ROUND_S:
+            return None
+        if not 0 <= self.uptime_s - float(ended) <= _JUST_ENDED_S:
+            return None
+        return _load_between(before, after, but_ticks=int(user) + int(system) - sum(map(int, own_before)))
 
     def _temperatures_c(self, sensors: Sensors) -> Iterator[float]:
         yield from (milli / 1000 for zone in sensors.zones if (milli := self._number(zone)))
@@ -143,6 +154,16 @@ class Sample:
     def _number(self, path: str) -> int | None:
         text = self._files.get(path, "")
         return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else None
+
+
+def _load_between(before: str, after: str, but_ticks: int = 0) -> float | None:
+    """The fourth and fifth counts of /proc/stat are idle time."""
+    counts = [map(int, re.findall(r"[0-9]{1,20}", line)[:8]) for line in (before, after)]
+    ticks = [max(0, late - early) for early, late in zip(*counts, strict=False)]
+    total = sum(ticks)
+    if len(ticks) < 4 or not total:
+        return None
+    return max(0.0, 1 - (sum(ticks[3:5]) + max(0, but_ticks)) / total)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ _LOCAL_LIMIT_S = 1
 """The user's own machine is hot and busy because they are working on it."""
 _AWAITED: dict[Flag, str] = {"hot": "cool down", "low_battery": "charge", "busy": "be idle"}
 _IDLE_WINDOW_S = 0.1
+_SURELY_IDLE_LOAD = MAX_IDLE_LOAD / 2
+"""A runner that fills every core squeezes a load of 30% beside it to 23%."""
 _POLL_S = 1
 
 
@@ -67,11 +69,11 @@ class Readiness:
     def _survey(self) -> tuple[Pause, bool]:
         """The state of the device, and whether it is charging."""
         began = time.monotonic()
-        survey = Sample(self._supervisor.call("survey", _IDLE_WINDOW_S if self._limits_s["busy"] else 0))
+        survey, load = self._look()
         journal = self._context.journal
         sensors: Sensors = journal.sensors or survey.sensors()
         journal.sensors = sensors
-        reading, battery, load = survey.reading(sensors), survey.battery(), survey.idle_load()
+        reading, battery = survey.reading(sensors), survey.battery()
         unmet: dict[Flag, bool] = {
             "hot": bool(reading.throttled) or (reading.temperature_c or 0) > self._max_temperature_c,
             "low_battery": battery is not None and battery.percent < MIN_BATTERY_PERCENT,
@@ -84,3 +86,13 @@ class Readiness:
             idle_load=load,
         )
         return pause, battery is not None and battery.charging
+
+    def _look(self) -> tuple[Sample, float | None]:
+        """A survey and the load. A device that was idle beside its last runner need not rest to show it."""
+        survey = Sample(self._supervisor.call("survey", 0))
+        if not self._limits_s["busy"]:
+            return survey, None
+        if (load := survey.load_beside_last_round()) is not None and load <= _SURELY_IDLE_LOAD:
+            return survey, load
+        survey = Sample(self._supervisor.call("survey", _IDLE_WINDOW_S))
+        return survey, survey.idle_load()
