@@ -1,6 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST_ARGS ?= -n 2
+# One more than two cores, since many tests wait for a device.
+PYTEST_ARGS ?= -n 3
 # Many containers set it, and each process that a test starts would then compile opfarm anew.
 unexport PYTHONDONTWRITEBYTECODE
 
