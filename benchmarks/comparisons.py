@@ -5,9 +5,9 @@
 Each trial is one `farm.compare` on this machine, under the product's own stopping rule and margin:
 
     opfarm compare A B --runner native --threads 1 --level off --no-check-outputs \\
-        --warmup 10 --iterations 30 --budget 7 --max-wait 0
+        --warmup 10 --iterations 30 --budget 10 --max-wait 0
 
-Rounds are shorter than by default, the budget is 7 s for a default of 30, and two farms share the trials at
+Rounds are shorter than by default, the budget is 10 s for a default of 30, and two farms share the trials at
 once. That lets 200 trials end in about twenty minutes, and makes a difference harder to see. No trial is run
 again or left out.
 """
@@ -37,7 +37,7 @@ OPTIONS = RunOptions(
     check_outputs=False,
     warmup=10,
     iterations=30,
-    budget_s=7,
+    budget_s=10,
     max_wait_s=0,
 )
 _WIDTH = 128
