@@ -169,3 +169,26 @@ def test_a_wrong_address_is_explained_without_its_password(address, postgres, cl
     monkeypatch.setenv("OPFARM_DATABASE_URL", address.format(server=f"127.0.0.1:{postgres.relay.port}"))
     done = cli("status", "--json", code=1)
     assert "OPFARM_DATABASE_URL" in done.stderr and "hunter2" not in done.stdout + done.stderr
+
+
+def test_ctrl_c_while_a_connection_goes_back_to_the_pool_prints_no_traceback(sqlite_store):
+    script = """
+import pathlib, sys
+from sqlalchemy import event
+from opfarm.store.database import Store, now
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+store = Store(pathlib.Path(sys.argv[1]))
+event.listen(store._engine, "reset", interrupt, once=True)
+try:
+    with store.read() as session:
+        now(session)
+except KeyboardInterrupt:
+    with store.read() as session:
+        print(now(session) > 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script, sqlite_store.home], capture_output=True, text=True)
+
+    assert (done.stdout, done.stderr) == ("True\n", "")

@@ -1,5 +1,6 @@
 """Opens the database and its files, and brings the schema up to date."""
 
+import logging
 import math
 import os
 import threading
@@ -21,6 +22,9 @@ from opfarm.store.migrations import upgrade
 _WAIT_S = 60
 _READING_LASTS_S = 0.02
 _CLOCKS = {"sqlite": text(sqlite.CLOCK), "postgresql": text(postgres.CLOCK)}
+
+# The pool logs a traceback for a Ctrl-C that it also raises. A service's own log still gets its errors.
+logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 
 class Store:
