@@ -63,6 +63,8 @@ def _list_forms(values: list[object]) -> dict[str, str] | None:
 def _forms(drawing: _Drawing, value: object) -> dict[str, str]:
     from rich.console import Console
 
+    from opfarm.reports.console import Trimmed
+
     module, draw = drawing
     console = Console(
         file=io.StringIO(),
@@ -73,7 +75,7 @@ def _forms(drawing: _Drawing, value: object) -> dict[str, str]:
         highlight=False,
         emoji=False,
     )
-    console.print(draw(import_module(f"opfarm.reports.{module}"), value))
+    console.print(Trimmed(draw(import_module(f"opfarm.reports.{module}"), value)))
     return {
         "text/plain": console.export_text(clear=False),
         "text/html": console.export_html(code_format=_PAGE, inline_styles=True),
