@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opfarm.errors import InfrastructureError, SpecError
+from opfarm.loopback import LOOPBACK
 
 DEFAULT_PORT = 8470
 _EVERYWHERE = ("0.0.0.0", "::")
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Listening:
         """What clients call the server, the usual name first."""
         usual = [socket.gethostname(), self.address] if self.address in _EVERYWHERE else [self.address]
         certified = _names_in(self.tls_cert) if self.tls_cert else []
-        if self.address in _LOOPBACK:
-            certified = [name for name in certified if name in _LOOPBACK]
+        if self.address in LOOPBACK:
+            certified = [name for name in certified if name in LOOPBACK]
         # A browser refuses any name that the certificate does not list.
         return usual if usual[0] in certified else [*certified[:1], *usual]
 

@@ -13,11 +13,11 @@ from typing import TypeVar
 import httpx
 
 from opfarm.errors import InfrastructureError, OpfarmError, SpecError
+from opfarm.loopback import LOOPBACK
 from opfarm.store.files import missing_file
 
 T = TypeVar("T")
 _BRIEF_TROUBLE = (502, 503, 504)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LONGEST_PAUSE_S = 3.0
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def connect(url: str, token: str) -> httpx.Client:
         headers={"Authorization": f"Bearer {token}"},
         verify=address.scheme == "https" and _trusted(),
         timeout=httpx.Timeout(60, connect=10, pool=None),
-        trust_env=address.host not in _LOOPBACK,  # A proxy cannot reach this machine's loopback.
+        trust_env=address.host not in LOOPBACK,  # A proxy cannot reach this machine's loopback.
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from opfarm.loopback import LOOPBACK
 from opfarm.remote.server import MAX_FILE_HEADER
 from opfarm.settings import MAX_FILE_GB
 from opfarm.units import format_bytes
@@ -16,7 +17,6 @@ from opfarm.web.refusals import Refusal, response_for
 MAX_BODY_BYTES = 64_000_000
 _MAX_FORM_BYTES = 64_000
 """Outside the API only the login page takes a body, and it takes one from anybody."""
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+?)\.?)(?::[0-9]*)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
@@ -34,7 +34,7 @@ class Guards:
     def __init__(self, app: ASGIApp, hosts: Iterable[str], max_file_bytes: float) -> None:
         self._app = app
         listed = re.findall(r"[^,\s]+", os.environ.get("OPFARM_ALLOWED_HOSTS", ""))
-        self._hosts = {_name_of(host) for host in (*_LOOPBACK, *hosts, *listed)}
+        self._hosts = {_name_of(host) for host in (*LOOPBACK, *hosts, *listed)}
         self._max_file_bytes = max_file_bytes
         self._headers = {**_HEADERS, MAX_FILE_HEADER: f"{max_file_bytes:.0f}"}
 
