@@ -51,11 +51,19 @@ class ConnectionLost(DeviceError):
     """The link failed or went silent. Whatever was started on the device may still be running."""
 
 
+class DeviceRebooted(DeviceError):
+    """Whatever ran on it is gone."""
+
+
 class InfrastructureError(OpfarmError):
     """The host's own trouble: its disk, database, broker or network."""
 
     kind = "infrastructure"
     retryable = True
+
+
+class DatabaseFailure(InfrastructureError):
+    """The database is away, or too busy to answer."""
 
 
 class DeadlineExceeded(OpfarmError):

@@ -6,11 +6,20 @@ from opfarm.errors import SpecError
 from opfarm.suggestions import suggest
 
 
+class UnknownOption(SpecError):
+    """No option is named `key`. `known` has the names that there are."""
+
+    def __init__(self, what: str, key: str, known: Collection[str]) -> None:
+        super().__init__(f"{what} has no option {key!r}.", suggest(key, known))
+        self.key = key
+        self.known = tuple(known)
+
+
 def check_options(options: Iterable[str], known: Collection[str], what: str) -> None:
     """`what` names their owner. Where `known` maps a key to a tuple of values, the value is checked too."""
     for key in options:
         if key not in known:
-            raise SpecError(f"{what} has no option {key!r}.", suggest(key, known))
+            raise UnknownOption(what, key, known)
         if isinstance(options, Mapping) and isinstance(known, Mapping):
             values = known[key]
             if isinstance(values, tuple) and values and options[key] not in values:

@@ -9,10 +9,9 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from opfarm.errors import InfrastructureError
+from opfarm.errors import DatabaseFailure, InfrastructureError
 from opfarm.execution.context import Cancelled, Journal, Superseded
 from opfarm.execution.verdict import out_of_time
 from opfarm.scheduling.checks import CHECK_TIMEOUT_S, spec_of_check
@@ -85,9 +84,7 @@ class Holder:
         while True:
             try:
                 return action()
-            except InfrastructureError as error:
-                if not _is_outage(error):
-                    raise
+            except DatabaseFailure as error:
                 log.warning("Waiting for the database: %s", error, extra={"job": self.attempt.job_id})
                 self._wait_for_database(error)
 
@@ -143,7 +140,7 @@ class Holder:
     def progress(self, message: str) -> None:
         self._progress = message
 
-    def _wait_for_database(self, outage: InfrastructureError) -> None:
+    def _wait_for_database(self, outage: DatabaseFailure) -> None:
         began = time.monotonic()
         self._outages += 1
         if self._outages > _OUTAGES_AT_MOST:  # It answers others, so the trouble is with this very statement.
@@ -166,7 +163,3 @@ class Holder:
                 with self._store.read() as session:
                     asked = select(JobRow.cancel_requested).where(JobRow.id == self.attempt.job_id)
                     self._cancelled = bool(session.scalar(asked))
-
-
-def _is_outage(error: InfrastructureError) -> bool:
-    return isinstance(error.__cause__, SQLAlchemyError) or error.message.startswith("The database ")

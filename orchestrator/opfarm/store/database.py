@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import exc, text
 from sqlalchemy.orm import Session
 
-from opfarm.errors import InfrastructureError
+from opfarm.errors import DatabaseFailure, InfrastructureError
 from opfarm.redaction import redact
 from opfarm.store import postgres, sqlite
 from opfarm.store.files import FileStore
@@ -93,9 +93,9 @@ class Store:
         except exc.TimeoutError as error:
             raise self._failure(f"no connection came free in {_WAIT_S} s") from error
 
-    def _failure(self, cause: str) -> InfrastructureError:
+    def _failure(self, cause: str) -> DatabaseFailure:
         said = f"The database {self.location} failed: {redact(cause).rstrip('.')}."
-        return InfrastructureError(said, self._hint)
+        return DatabaseFailure(said, self._hint)
 
 
 def now(session: Session) -> float:

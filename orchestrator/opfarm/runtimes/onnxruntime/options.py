@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opfarm.errors import SpecError
 from opfarm.runtimes.onnxruntime.backends import is_qnn
-from opfarm.runtimes.options import check_options
+from opfarm.runtimes.options import UnknownOption, check_options
 
 Values = tuple[str, ...]
 _ANY: Values = ()
@@ -131,8 +131,7 @@ def _check(key: str, value: str, known: Mapping[str, Values], backend: str) -> N
         return
     try:
         check_options({key: value}, known, f"ONNX Runtime on {backend}")
-    except SpecError as error:
-        if key not in known:
-            owner = "session" if "." in key else "provider"
-            error.hint = f"{error.hint} To pass it unchecked, write {owner}:{key}={value}."
+    except UnknownOption as error:
+        owner = "session" if "." in key else "provider"
+        error.hint = f"{error.hint} To pass it unchecked, write {owner}:{key}={value}."
         raise
