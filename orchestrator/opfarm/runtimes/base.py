@@ -12,6 +12,7 @@ from opfarm.models.description import ModelDescription
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
+from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
@@ -84,6 +85,8 @@ class Runtime(ABC):
     failures: ClassVar[Sequence[Signature]] = ()
     user_options: ClassVar[Collection[str]] = ()
     """Those that are neither a path nor a library. Any other is an admin's to pass."""
+    recipe: ClassVar[Recipe | None] = None
+    """What its native runner is built from; None where that depends on the bundle."""
 
     @abstractmethod
     def accepts(self, path: Path, head: bytes) -> bool:

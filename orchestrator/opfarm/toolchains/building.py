@@ -18,7 +18,7 @@ from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.recipe import Recipe
 
 SOURCES = Path(opfarm_agent.__file__).with_name("native")
-CORE = ("records.c", "runner.c", "runner_arguments.c", "runner_files.c", "runner_memory.c")
+CORE = ("records.c", *sorted(source.name for source in SOURCES.glob("runner*.c")))
 
 _PROGRAM = "runner"
 _QUOTE_CHARACTERS = 400

@@ -26,3 +26,9 @@ class Recipe:
     @property
     def program(self) -> str:
         return f"bin/opfarm-{self.name}-runner"
+
+
+ONNXRUNTIME = Recipe(
+    "onnxruntime",
+    ("onnxruntime_api.c", "onnxruntime_providers.c", "onnxruntime_runner.c", "onnxruntime_values.c"),
+)

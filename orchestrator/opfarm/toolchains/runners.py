@@ -1,5 +1,6 @@
 """The native runner for a device: the bundle's own, else one built on first use."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -11,19 +12,20 @@ from opfarm.store.files import FileStore
 from opfarm.toolchains.android import android_compiler
 from opfarm.toolchains.building import build, linked_files
 from opfarm.toolchains.linux import how_to_get_one, linux_compiler
-from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.recipe import ONNXRUNTIME, Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 
 __all__ = ["ONNXRUNTIME", "Recipe", "native_runner"]
 
-ONNXRUNTIME = Recipe(
-    "onnxruntime",
-    ("onnxruntime_api.c", "onnxruntime_providers.c", "onnxruntime_runner.c", "onnxruntime_values.c"),
-)
 
-
-def native_runner(recipe: Recipe, bundle: Bundle, facts: DeviceFacts, files: FileStore) -> FileRef:
+def native_runner(
+    recipe: Recipe,
+    bundle: Bundle,
+    facts: DeviceFacts,
+    files: FileStore,
+    progress: Callable[[str], None] = lambda _: None,
+) -> FileRef:
     """The device's libc chooses the compiler, never its OS: a container on a phone may run glibc."""
     if prebuilt := bundle.find(recipe.program):
         check_loadable(bundle, with_dependencies(bundle, [prebuilt]), facts)
