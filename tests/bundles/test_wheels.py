@@ -1,11 +1,16 @@
 import platform
 import socket
+import subprocess
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from opfarm.bundles.catalog import resolve_bundle
+from opfarm.bundles.wheels import find_host_package, host_package
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
 from opfarm.store.database import Store
 from tests.bundles.builds import device, folder, library, wheel
@@ -86,3 +91,22 @@ def test_the_hosts_own_onnxruntime_needs_no_download(index, shelf):
         "libonnxruntime_providers_shared.so",
     ]
     assert shelf.said == []
+
+
+def test_a_tool_for_this_host_is_fetched_once_however_many_ask(index):
+    source = wheel(index, "acme", "1.5", "any", {"acme/__init__.py": "", "acme-1.5.dist-info/RECORD": ""})
+    with zipfile.ZipFile(source, "a") as archive:
+        program = zipfile.ZipInfo("acme/tool")
+        program.external_attr = 0o100755 << 16
+        archive.writestr(program, "#!/bin/sh\necho ran")
+    assert find_host_package("acme", "1.5") is None
+    said = []
+    with ThreadPoolExecutor() as pool:
+        (found,) = set(pool.map(lambda _: host_package("acme", "1.5", said.append), range(3)))
+    assert said.count("Fetching acme==1.5 for this host") == 1
+    assert subprocess.check_output([found / "tool"]) == b"ran\n"
+    assert find_host_package("acme", "1.5") == found
+
+
+def test_an_installed_tool_is_used_whatever_its_version(index):
+    assert host_package("pytest", "0.1", pytest.fail) == Path(pytest.__file__).parent

@@ -67,7 +67,7 @@ def maven_layer(
                 _fetch_with_mvn(artifact, aar)
             return read_local(str(artifact), aar, cache, Package(artifact.name, artifact.version))
 
-    return cached_layer(f"{artifact} {base}", store, download)
+    return cached_layer(f"{artifact} {base}", store, download, progress)
 
 
 def _repository_url(given: str | None) -> str | None:

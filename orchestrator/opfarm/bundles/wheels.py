@@ -1,10 +1,11 @@
-"""pip requirements: pinned when they are added, and fetched for each device's platform."""
+"""pip requirements: pinned when they are added, and fetched for each device's platform or for this host."""
 
 import hashlib
+import importlib.util
 import re
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import shutil
+import sysconfig
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -14,24 +15,21 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from opfarm.bundles.binaries import version_key
-from opfarm.bundles.cache import cached_layer
+from opfarm.bundles.cache import cached_layer, sole_fetcher
 from opfarm.bundles.layers import Layer
 from opfarm.bundles.layout import read_layer
 from opfarm.bundles.linking import device_platform
 from opfarm.bundles.local import read_local
+from opfarm.bundles.pip_client import run_pip
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
+from opfarm.home import cache_folder
 from opfarm.store.files import FileStore
 from opfarm_protocol.facts import DeviceFacts
 
-# Only a wheel's plain libraries are used, so a build for any Python will do. These cover old releases too.
-_PYTHONS = tuple(dict.fromkeys((f"{sys.version_info.major}.{sys.version_info.minor}", "3.12", "3.10")))
 _NEWEST_GLIBC_MINOR = 45
 _NEWEST_ANDROID_API = 36
 _NEWEST_MACOS = (26, 0)
 _ANDROID_ABIS = {"aarch64": "arm64_v8a", "armv7": "armeabi_v7a"}
-_NOT_FOUND = "No matching distribution found"
-_UNREACHABLE = r"Retrying \(|Could not fetch URL|connection broken"
-_PIP_SECONDS = 3600
 
 
 def pin(requirement: Requirement) -> str:
@@ -43,8 +41,8 @@ def pin(requirement: Requirement) -> str:
     if exact and (installed := _installed(name, exact)) and installed.version in requirement.specifier:
         return f"{name}=={installed.version}"
     offered: set[str] = set()
-    for output in _pip(["index", "versions", "--pre", name], _every_platform()):
-        listed = re.search(r"^Available versions: (.*)", output, re.MULTILINE)
+    for output in run_pip(["index", "versions", "--pre", name], _every_platform()):
+        listed = re.search(r"Available versions: (.*)", output)
         offered.update(listed[1].strip().split(", ") if listed else ())
         if matching := list(requirement.specifier.filter(offered)):
             return f"{name}=={max(matching, key=Version)}"
@@ -64,19 +62,59 @@ def wheel_layer(pinned: str, facts: DeviceFacts, store: FileStore, progress: Cal
     built_for = re.findall(r"^Tag: .*-(\S+)", installed.read_text("WHEEL") or "", re.M) if installed else []
     if installed and {tag for line in built_for for tag in line.split(".")} & set(platforms):
         record = hashlib.sha256((installed.read_text("RECORD") or "").encode()).hexdigest()
-        return cached_layer(f"{pinned} {record}", store, lambda cache: _read_installed(installed, cache))
+        return cached_layer(
+            f"{pinned} {record}", store, lambda cache: _read_installed(installed, cache), progress
+        )
 
     def download(cache: FileStore) -> Layer:
         progress(f"Fetching {pinned} for {device_platform(facts)}")
         with cache.scratch() as scratch:
-            for _ in _pip(["download", "--no-deps", "--dest", scratch, pinned], platforms):
+            for _ in run_pip(["download", "--no-deps", "--dest", scratch, pinned], platforms, progress):
                 return read_local(pinned, next(Path(scratch).glob("*.whl")), cache)
         raise RuntimeFailure(
             f"{pinned} has no wheel for {device_platform(facts)} {facts.libc_version or ''}".strip() + ".",
             "Add a bundle of another version, your own build or an AAR, and name it with --bundle.",
         )
 
-    return cached_layer(f"{pinned} {platforms}", store, download)
+    return cached_layer(f"{pinned} {platforms}", store, download, progress)
+
+
+def find_host_package(name: str, version: str) -> Path | None:
+    """What `host_package` would give, if that needs no download."""
+    installed = importlib.util.find_spec(name)
+    if installed and installed.origin:
+        return Path(installed.origin).parent
+    fetched = _host_folder(name, version) / name
+    return fetched if fetched.is_dir() else None
+
+
+def host_package(name: str, version: str, progress: Callable[[str], None]) -> Path:
+    """The folder of a package that is imported by its wheel's name, built for this host.
+
+    It is an installed copy of any version, or else `version`, which is fetched once into the cache.
+    """
+    if found := find_host_package(name, version):
+        return found
+    folder, pinned = _host_folder(name, version), f"{name}=={version}"
+    with sole_fetcher(Path(f"{folder}.lock"), progress):
+        if not (folder / name).is_dir():
+            progress(f"Fetching {pinned} for this host")
+            partial = Path(f"{folder}.partial")
+            for leftover in partial, folder:
+                shutil.rmtree(leftover, ignore_errors=True)
+            install = ["install", "--no-deps", "--no-compile", f"--target={partial}", pinned]
+            if next(run_pip(install, (), progress), None) is None:
+                raise InfrastructureError(
+                    f"{pinned} has no wheel for this host ({sysconfig.get_platform()}).",
+                    f"Install another version with `pip install {name}`, or check `pip config list`.",
+                    retryable=False,
+                )
+            partial.rename(folder)
+    return folder / name
+
+
+def _host_folder(name: str, version: str) -> Path:
+    return cache_folder() / "packages" / f"{name}-{version}-{sysconfig.get_platform()}"
 
 
 def _installed(name: str, version: str) -> metadata.Distribution | None:
@@ -119,28 +157,3 @@ def _every_platform() -> list[str]:
     ]
     # pip itself adds the older macOS and Android tags, once for each that it is given.
     return [tag for facts in devices for tag in _platform_tags(facts)[: None if facts.os == "linux" else 1]]
-
-
-def _pip(arguments: Sequence[str], platforms: Sequence[str]) -> Iterator[str]:
-    """pip's output, for each Python version for which it finds the package."""
-    for python in _PYTHONS:
-        argv = [sys.executable, "-m", "pip", *arguments, "--only-binary=:all:", "--ignore-requires-python"]
-        argv += ["--no-input", "--disable-pip-version-check", f"--python-version={python}"]
-        argv += [f"--platform={platform}" for platform in platforms]
-        try:
-            done = subprocess.run(
-                argv, capture_output=True, text=True, errors="replace", timeout=_PIP_SECONDS
-            )
-        except subprocess.TimeoutExpired as error:
-            raise InfrastructureError(
-                "pip did not finish in an hour.", "Check this host's network."
-            ) from error
-        if done.returncode == 0:
-            yield done.stdout
-        elif _NOT_FOUND not in done.stderr or re.search(_UNREACHABLE, done.stderr):
-            lines = done.stderr.strip().splitlines() or [f"exit code {done.returncode}"]
-            cause = next((line for line in lines if re.search(_UNREACHABLE, line)), lines[-1])
-            raise InfrastructureError(
-                f"pip could not fetch {arguments[-1]}: {cause}",
-                "Check this host's network and `pip config list`, or add the wheel as a file.",
-            )
