@@ -41,6 +41,22 @@ class RoundInfo(Message):
     battery_percent: float | None = None
     idle_load: float | None = None
     """The share of all CPUs, from 0 to 1, that was busy with other work just before it."""
+    screen_on: bool | None = None
+    """Just before it, on Android."""
+    ran_on_cpus: list[int] | None = None
+    """Where the runner's own thread was at the end of each timed inference."""
+
+
+class ClockCeiling(Message):
+    """The top clock that a group of CPUs was allowed."""
+
+    cpus: list[int]
+    ceiling_khz: int
+    """The median over the counted rounds."""
+    max_khz: int | None = None
+    """The chip's own maximum."""
+    capped: bool = False
+    """The ceiling lay below that maximum, and not only because the clocks were held."""
 
 
 class Method(Message):
@@ -51,6 +67,8 @@ class Method(Message):
     cpus: list[int] | None = None
     """Null when the runner was not pinned."""
     clocks_held: Literal["cpufreq", "fixed-performance"] | None = None
+    ceilings: list[ClockCeiling] = []
+    """Of all the device's CPUs, also those that a pinned runner did not use."""
 
 
 class SustainedPoint(Reading):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from opfarm.analysis.ceilings import ceiling_change
 from opfarm.analysis.comparison.model import Comparison
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import Measurements
@@ -25,6 +26,8 @@ def caveats_of(made: Comparison, a: Measurements, b: Measurements) -> list[Notic
         for difference in made.differences
         if difference.name in _WHERE_IT_DIFFERS and difference.a and difference.b
     ]
+    if change := ceiling_change(a.method, b.method):
+        found.append(("different_ceilings", f"A and B were not allowed the same clocks. {change}"))
     for letter, side in (("A", a), ("B", b)):
         if wrong := [check.name for check in side.outputs if check.verdict in ("mismatch", "non_finite")]:
             found.append(("wrong_outputs", f"{letter} gave wrong or non-finite outputs: {', '.join(wrong)}."))
