@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,7 +41,7 @@ static void *try_library(text path) {
 /* Tried in a child: loaded first, QNN's libraries crash ONNX Runtime and escape the load time. */
 static void require_library(text path) {
     int ends[2];
-    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    pid_t child = pipe(ends) == 0 ? fork() : -1;
     if (child < 0) runner_fail("library", "cannot try %s: %s", path, strerror(errno));
     if (child == 0) {
         text word = try_library(path) ? LOADED : load_errors;

@@ -7,12 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WARNING = 2, FATAL = 4 };
+enum { VERBOSE = 0, WARNING = 2, FATAL = 4 };
 
 static const runner_flag FLAGS[] = {
-    {"--library", 1},         {"--require", 1},        {"--provider", 1}, {"--provider-library", 1},
-    {"--provider-option", 2}, {"--session-option", 2}, {"--dim", 2},      {"--optimization", 1},
-    {"--log-severity", 1},    {"--load-only", 0},      {NULL, 0},
+    {"--library", 1},         {"--require", 1},        {"--provider", 1},  {"--provider-library", 1},
+    {"--provider-option", 2}, {"--session-option", 2}, {"--dim", 2},       {"--optimization", 1},
+    {"--log-severity", 1},    {"--log-everything", 0}, {"--load-only", 0}, {NULL, 0},
 };
 
 typedef struct {
@@ -133,8 +133,11 @@ int main(int argc, char **argv) {
     text library = runner_value("--library"), severity_word = runner_value("--log-severity");
     if (!library) runner_fail("usage", "--library is required");
     int severity = severity_word ? (int)runner_number("--log-severity", severity_word, FATAL) : WARNING;
+    /* QNN's own lines go to the environment's logger, which is otherwise kept quiet: they are legion. */
+    int environment_severity = severity > WARNING ? severity : WARNING;
+    if (runner_has("--log-everything")) severity = environment_severity = VERBOSE;
 
-    ort_open(library, severity > WARNING ? severity : WARNING);
+    ort_open(library, environment_severity);
     runner_record_runtime(ort.release, NULL, 0);
     handle options = session_options(arguments, severity);
     ort_append_provider(options);

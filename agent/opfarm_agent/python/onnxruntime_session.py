@@ -27,10 +27,11 @@ _FLAGS = {
     "--dim": 2,
     "--optimization": 1,
     "--log-severity": 1,
+    "--log-everything": 0,
     "--load-only": 0,
 }
 _SEVERITIES = "VIWEF"
-_WARNING = 2
+_VERBOSE, _WARNING = 0, 2
 
 
 def _log_message(_: int, severity: int, category: bytes, __: bytes, location: bytes, message: bytes) -> None:
@@ -46,6 +47,10 @@ def main() -> None:
     arguments = Arguments(sys.argv[1:], _FLAGS)
     model, library = arguments.required("--model"), arguments.required("--library")
     severity = whole_number("--log-severity", arguments.value("--log-severity") or str(_WARNING), 4)
+    # QNN's own lines go to the environment's logger, which is otherwise kept quiet: they are legion.
+    environment_severity = max(severity, _WARNING)
+    if arguments.has("--log-everything"):
+        severity = environment_severity = _VERBOSE
     loop = Loop(arguments)
     inputs = read_inputs(arguments)
 
@@ -53,7 +58,7 @@ def main() -> None:
     for (required,) in arguments.each("--require"):
         require_library(required)
     api = Api(library)
-    env = api.get("library", "CreateEnvWithCustomLogger", _LOGGER, None, max(severity, _WARNING), b"opfarm")
+    env = api.get("library", "CreateEnvWithCustomLogger", _LOGGER, None, environment_severity, b"opfarm")
     allocator = api.get("library", "GetAllocatorWithDefaultOptions")
     record("runtime", version=api.release, components={})
 

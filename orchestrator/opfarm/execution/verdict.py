@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opfarm.errors import DeadlineExceeded, DeviceError, ModelError, OpfarmError, RuntimeFailure, SpecError
+from opfarm.errors import (
+    DeadlineExceeded,
+    DeviceError,
+    DeviceRebooted,
+    ModelError,
+    OpfarmError,
+    RuntimeFailure,
+    SpecError,
+)
 from opfarm.runtimes.diagnosis import Signature, diagnose
 from opfarm_protocol.records import Done, Exited, Failed, Record
 
@@ -47,7 +55,7 @@ def explain(ending: Ending, log: str, system_log: str, signatures: Sequence[Sign
     exited = ending.exit
     failed = next((record for record in ending.records if isinstance(record, Failed)), None)
     if ending.rebooted:
-        return DeviceError("The device rebooted during the run.", "Check its power and its temperature.")
+        return DeviceRebooted("The device rebooted during the run.", "Check its power and its temperature.")
     if exited and exited.reason == "timeout":
         return out_of_time()
     if known := diagnose("\n".join([log, failed.message if failed else "", system_log]), signatures):

@@ -67,11 +67,14 @@ class _Answer:
 
 def read_facts(transport: Transport, work_dir: str | None) -> DeviceFacts:
     """Also makes the work folder: the one given, or the first of the usual places that will do."""
+    return parse_facts(ask_facts(transport, work_dir))
+
+
+def ask_facts(transport: Transport, work_dir: str | None) -> bytes:
     if work_dir is not None and not work_dir.isprintable():
         raise SpecError(f"The work folder {work_dir!r} holds a control character.", "Choose a plainer name.")
     script = files("opfarm_agent").joinpath("facts.sh").read_text()
-    done = transport.run(f"wanted={shlex.quote(work_dir or '')}\n{script}", timeout_s=60)
-    return parse_facts(done.stdout)
+    return transport.run(f"wanted={shlex.quote(work_dir or '')}\n{script}", timeout_s=60).stdout
 
 
 def parse_facts(output: bytes) -> DeviceFacts:

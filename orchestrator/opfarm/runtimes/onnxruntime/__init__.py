@@ -17,6 +17,7 @@ from opfarm.runtimes.onnxruntime.options import USER_OPTIONS, split_options
 from opfarm.runtimes.qnn_failures import QNN_FAILURES
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
+from opfarm.toolchains.recipe import ONNXRUNTIME
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
 
@@ -27,6 +28,7 @@ _QNN_PLUGIN_VERSION = "2.7.0"
 
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
+    recipe = ONNXRUNTIME
     user_options = USER_OPTIONS
     failures = (
         *QNN_FAILURES,
