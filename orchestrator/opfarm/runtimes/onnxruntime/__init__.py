@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from opfarm.analysis.breakdown import Breakdown
+from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import ModelError, RuntimeFailure, SpecError
 from opfarm.models.description import ModelDescription
@@ -24,6 +25,9 @@ from opfarm_protocol.spec import JobSpec
 _ANDROID_VERSION = "1.29.0"
 _ANDROID_QNN_VERSION = "2.42.0"  # The one that this AAR's POM asks for.
 _QNN_PLUGIN_VERSION = "2.7.0"
+_WHEEL_VERSION = "1.32.0"
+_OLDEST_WHEEL = (1, 24)  # QNN's plugin loads in no older one.
+_INTEL_MAC_VERSION = "1.23.2"  # The last with a wheel for it.
 
 
 class OnnxRuntime(Runtime):
@@ -98,8 +102,9 @@ class OnnxRuntime(Runtime):
                 f"maven:com.microsoft.onnxruntime:onnxruntime-android-qnn:{_ANDROID_VERSION}",
                 f"maven:com.qualcomm.qti:qnn-runtime:{_ANDROID_QNN_VERSION}",
             ]
-        sources = [f"onnxruntime=={_runtime_version()}"]
-        return [*sources, f"onnxruntime-qnn=={_plugin_version()}"] if is_qnn(backend) else sources
+        sources = [f"onnxruntime=={_runtime_version(facts)}"]
+        plugin = _installed_version("onnxruntime-qnn") or _QNN_PLUGIN_VERSION
+        return [*sources, f"onnxruntime-qnn=={plugin}"] if is_qnn(backend) else sources
 
     def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
         from opfarm.runtimes.onnxruntime.driver import OnnxDriver
@@ -113,14 +118,17 @@ class OnnxRuntime(Runtime):
         return collate_rounds(spec, rounds, files)
 
 
-@cache
-def _runtime_version() -> str:
-    return version("onnxruntime")
+def _runtime_version(facts: DeviceFacts) -> str:
+    """The host's own, which may save a download, unless it is too old."""
+    if (facts.os, facts.arch) == ("macos", "x86_64"):
+        return _INTEL_MAC_VERSION
+    installed = _installed_version("onnxruntime")
+    return installed if installed and version_key(installed) >= _OLDEST_WHEEL else _WHEEL_VERSION
 
 
 @cache
-def _plugin_version() -> str:
+def _installed_version(package: str) -> str | None:
     try:
-        return version("onnxruntime-qnn")
+        return version(package)
     except PackageNotFoundError:
-        return _QNN_PLUGIN_VERSION
+        return None
