@@ -1,5 +1,6 @@
 """What every protocol model shares."""
 
+from enum import Enum
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
@@ -14,6 +15,13 @@ def _inside_folder(name: str) -> str:
 
 
 RelativePath = Annotated[str, AfterValidator(_inside_folder)]
+
+
+class ShownTo(Enum):
+    """Marks a field, in its `Annotated` type, that the server leaves empty for other remote callers."""
+
+    NOBODY = "nobody"
+    ADMIN = "admin"
 
 
 class Message(BaseModel):

@@ -1,14 +1,25 @@
 """What a job runs. A spec names its files by hash, so it means the same on every host."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, create_model, field_validator
 
 from opfarm_protocol.base import FileRef, Message, Notice, Sha256
+from opfarm_protocol.options import JOB_OPTIONS, USUAL_TIMEOUT_S, JobOptions
+from opfarm_protocol.options import Level as Level
+from opfarm_protocol.options import RunnerKind as RunnerKind
 
-Level = Literal["off", "basic", "detailed", "optrace"]
-RunnerKind = Literal["python", "native"]
-Seconds = Annotated[float, Field(ge=0, le=10**7)]
+if TYPE_CHECKING:
+    OptionFields = JobOptions
+else:
+    # Without their limits, which hold where a job is submitted: a stored one beyond them must still open.
+    OptionFields = create_model(
+        "OptionFields",
+        **{
+            name: (each.type, Field(each.default, description=f"{each.help} Give {each.domain.wanted}."))
+            for name, each in JOB_OPTIONS.items()
+        },
+    )
 
 
 class ModelSpec(Message):
@@ -29,39 +40,17 @@ class InputSpec(Message):
     generated: bool
 
 
-class JobSpec(Message):
+class JobSpec(Message, OptionFields):
     schema_version: int = Field(default=1, alias="schema")
     model: ModelSpec
     runtime: str
     backend: str
-    level: Level = "detailed"
-    bundle: str | None = None
-    runner: RunnerKind | None = None
-    iterations: PositiveInt | None = None
-    warmup: NonNegativeInt | None = None
-    rounds: PositiveInt | None = None
-    precision: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Rounds are added until the interval reaches no further than this, as a fraction, either way."""
-    budget_s: Seconds | None = None
-    """Or until they have taken this long."""
-    max_wait_s: Seconds | None = None
-    """For each of temperature, battery and idle load, over the whole attempt."""
-    max_temperature_c: Annotated[float, Field(gt=0, lt=150)] | None = None
-    cluster: Annotated[str, Field(pattern=r"^(little|big|prime|[0-9]{1,3})$")] | None = None
-    hold_clocks: bool = False
-    sustained_s: Annotated[float, Field(gt=0, le=3600)] | None = None
-    timeout_s: PositiveFloat = 1800
-    threads: PositiveInt | None = None
-    dims: dict[str, NonNegativeInt] = {}
+    timeout_s: float = USUAL_TIMEOUT_S
     inputs: list[InputSpec] = []
-    seed: NonNegativeInt = 0
-    options: dict[str, str] = {}
-    fail_on_fallback: bool = False
-    check_outputs: bool = True
     warnings: list[Notice] = []
     """What was assumed when the job was submitted; they are repeated in its result."""
     baseline: "JobSpec | None" = None
-    """Interleaved with this spec, whose rounds, precision, budget, waits and timeout rule both."""
+    """Interleaved with this spec, whose options rule both where their scope is the device or the pair."""
 
     @field_validator("baseline")
     @classmethod

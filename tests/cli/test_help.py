@@ -43,11 +43,11 @@ def test_every_flag_says_what_it_does():
     assert [(path, f.name) for path, f in flags if isinstance(f, click.Option) and not f.help] == []
 
 
-def test_help_imports_nothing_but_click():
+def test_help_imports_nothing_but_click_and_the_table_of_options():
     script = "import sys; a = set(sys.modules); import opfarm.cli; opfarm.cli.invoke(['--help'])"
     printed = subprocess.check_output(
         [sys.executable, "-c", f"{script}; print(*set(sys.modules) - a)"], text=True
     )
     loaded = {name for name in printed.splitlines()[-1].split() if not name.startswith("opfarm.cli")}
     foreign = {name for name in loaded if name.partition(".")[0] not in {*sys.stdlib_module_names, "click"}}
-    assert foreign == {"opfarm", "opfarm.errors"}
+    assert foreign == {"opfarm", "opfarm.errors", "opfarm_protocol", "opfarm_protocol.options"}

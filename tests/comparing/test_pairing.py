@@ -55,6 +55,8 @@ def test_the_first_value_is_the_baselines(asked, files, key, values, field, expe
         ("threads", "1,many", "whole number"),
         ("threads", "0,1", "threads cannot be 0"),
         ("runner", "python,java", "runner cannot be 'java'"),
+        ("threads", "1,1025", "from 1 to 1,024"),
+        ("dim.batch", "1,-1", "dims.batch cannot be -1"),
         ("cluster", "big,little", "both set and varied"),
     ],
 )
@@ -70,6 +72,7 @@ def test_a_wrong_variation_is_refused_with_the_next_step(asked, files, key, valu
 def test_a_file_runs_as_the_stored_job_did_unless_told_otherwise(asked, files, tmp_path, stored_is_a):
     np.save(tmp_path / "x.npy", np.ones((4, 32), "f"))
     settings = {"dims": {"batch": 4}, "options": {LEVEL: "basic"}, "inputs": [("x", tmp_path / "x.npy")]}
+    settings |= {"check_outputs": False, "fail_on_fallback": True, "hold_clocks": True}
     stored = build_spec(replace(asked, threads=2, iterations=7, rounds=1, **settings), files)
 
     spec = pair_with_stored(stored, replace(asked, threads=3), {"threads"}, files, stored_is_a=stored_is_a)
@@ -77,5 +80,15 @@ def test_a_file_runs_as_the_stored_job_did_unless_told_otherwise(asked, files, t
     again, fresh = (spec.baseline, spec) if stored_is_a else (spec, spec.baseline)
     assert (again.threads, fresh.threads) == (2, 3)
     assert (fresh.iterations, fresh.dims, fresh.options) == (7, {"batch": 4}, {LEVEL: "basic"})
+    assert (fresh.check_outputs, fresh.fail_on_fallback, fresh.hold_clocks) == (False, True, True)
     assert fresh.inputs == again.inputs == stored.inputs
     assert spec.rounds is None
+
+
+@pytest.mark.parametrize("stored_is_a", [True, False])
+def test_clocks_are_held_whichever_side_the_file_is(asked, files, stored_is_a):
+    held = replace(asked, hold_clocks=True)
+
+    spec = pair_with_stored(build_spec(asked, files), held, {"hold_clocks"}, files, stored_is_a=stored_is_a)
+
+    assert spec.hold_clocks and spec.baseline.hold_clocks

@@ -14,8 +14,10 @@ from opfarm_protocol.result import Result
 
 def import_files(link: Link, paths: Sequence[Path], model: str | None, labels: Mapping[str, str]) -> Result:
     if link.store:  # Read where they lie, so that a file that is refused is not kept.
+        from opfarm.api.vetting import check_labels
         from opfarm.importing.keeping import keep_import
 
+        check_labels(labels)
         return link.call(show_job, keep_import(link.store, paths, model, labels, current_user()))
     files = [_upload(link, path) for path in paths]
     return link.call(import_uploads, NewImport.of(files=files, model=model, labels=dict(labels)))

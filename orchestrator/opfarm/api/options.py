@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from opfarm.runtimes.options import check_options
 from opfarm.scheduling.queue import Each, Ticket
-from opfarm_protocol.spec import Level, RunnerKind
+from opfarm_protocol.options import JOB_OPTIONS, Level, RunnerKind
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 
 class RunOptions(TypedDict, total=False):
-    """Each is the flag of the same name of `opfarm run`."""
+    """For type checkers, which cannot derive keywords from `JobOptions`. A test keeps the two alike."""
 
     device: str
     priority: int
@@ -67,7 +67,7 @@ def split_run_options(model: PathLike, each: Each | None, options: RunOptions) -
 
     from opfarm.scheduling.request import RunRequest
 
-    check_options(list(options), list(RunOptions.__annotations__), "A job")
+    check_options(list(options), {*JOB_OPTIONS, *RunOptions.__annotations__}, "A job")
     given: dict[str, Any] = {**options, "model": local_path(model), "each": each}
     inputs = given.get("inputs", ())
     if isinstance(inputs, str | os.PathLike):

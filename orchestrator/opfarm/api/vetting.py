@@ -11,9 +11,11 @@ from opfarm.errors import Forbidden, SpecError
 from opfarm.models.dtypes import STRING, numpy_dtype
 from opfarm.runtimes.base import Runtime
 from opfarm.runtimes.registry import runtime_named
+from opfarm.scheduling.request import checked_options
 from opfarm.store import bundles
 from opfarm.store.database import Store
 from opfarm_protocol.base import FileRef
+from opfarm_protocol.options import LABELS
 from opfarm_protocol.spec import InputSpec, JobSpec
 
 MAX_USER_PRIORITY = 100
@@ -28,6 +30,11 @@ _PLAIN_WORD = re.compile(r"[\w/][\w./:+-]*")
 def check_priority(caller: Caller, priority: int) -> None:
     if priority > MAX_USER_PRIORITY and not caller.may("admin"):
         raise Forbidden(f"Only an admin may ask for a priority above {MAX_USER_PRIORITY}.", "Ask for less.")
+
+
+def check_labels(labels: Mapping[str, str]) -> None:
+    if refusal := LABELS.refusal("labels", labels):
+        raise SpecError(*refusal)
 
 
 def check_user_options(runtime: Runtime, options: Mapping[str, str]) -> None:
@@ -78,6 +85,7 @@ class Vetting:
                 )
 
     def check_spec(self, spec: JobSpec) -> None:
+        checked_options(spec)
         runtime = runtime_named(spec.runtime)
         for files in (spec.model.files, [given.file for given in spec.inputs]):
             check_layout([file.name for file in files])

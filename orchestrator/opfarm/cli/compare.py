@@ -18,6 +18,7 @@ from opfarm.cli.output import (
 )
 from opfarm.cli.parameters import pairs_option
 from opfarm.cli.run_options import run_options
+from opfarm_protocol.options import VARYING
 
 _EXIT_CODES = {"passed": 0, "slower": EXIT_REGRESSION, "too_noisy": EXIT_UNDECIDED}
 
@@ -33,12 +34,7 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
 @click.command()
 @click.argument("a", type=click.Path())
 @click.argument("b", type=click.Path(), required=False)
-@pairs_option(
-    "--vary",
-    "vary",
-    "KEY=A,B",
-    "What differs: bundle, backend, runtime, threads, runner, cluster, dim.NAME, option.KEY.",
-)
+@pairs_option("--vary", "vary", "KEY=A,B", f"What differs: {', '.join(VARYING)}, dim.NAME, option.KEY.")
 @click.option(
     "--margin",
     default="2%",

@@ -3,34 +3,24 @@
 from dataclasses import replace
 from typing import Any
 
-from opfarm.comparing.variation import KEYS, Variation, has_bare_option, vary
+from opfarm.comparing.variation import KEYS, Variation, vary
 from opfarm.errors import SpecError
 from opfarm.models.model_file import read_head
+from opfarm.runtimes.options import UnknownOption
 from opfarm.runtimes.registry import runtime_named
 from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.files import FileStore
+from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.spec import JobSpec
-
-_OF_THE_RUNTIME = ("runtime", "backend", "bundle", "runner")
-_OF_THE_RUN = ("level", "iterations", "warmup", "threads", "seed", "cluster", "hold_clocks")
-_OF_BOTH_SIDES = (
-    "rounds",
-    "precision",
-    "budget_s",
-    "max_wait_s",
-    "max_temperature_c",
-    "sustained_s",
-    "timeout_s",
-)
 
 
 def pair_files(a: RunRequest, b: RunRequest, variation: Variation, files: FileStore) -> JobSpec:
     requests = vary(a, b, variation)
     try:
         return _paired(*(build_spec(request, files) for request in requests))
-    except SpecError as error:
-        if has_bare_option(variation) and any(repr(key) in error.message for key in variation):
-            error.hint = f"{error.hint or ''} {KEYS}".strip()
+    except UnknownOption as error:
+        if error.key in variation:  # It had no prefix, and was only taken for the runtime's.
+            error.hint = f"{error.hint} {KEYS}"
         raise
 
 
@@ -42,9 +32,8 @@ def pair_with_stored(
     if "inputs" not in given:
         own = {(one.name, one.dtype, *one.shape): one for one in stored.inputs if not one.generated}
         fresh.inputs = [own.get((one.name, one.dtype, *one.shape), one) for one in fresh.inputs]
-    again = stored.model_copy(
-        update={"baseline": None, **{name: getattr(fresh, name) for name in _OF_BOTH_SIDES}}
-    )
+    shared = {name: getattr(fresh, name) for name in _of_scopes("device", "pair")}
+    again = stored.model_copy(update={"baseline": None, **shared})
     return _paired(again, fresh) if stored_is_a else _paired(fresh, again)
 
 
@@ -52,12 +41,16 @@ def _like(stored: JobSpec, request: RunRequest, given: set[str]) -> RunRequest:
     fits = runtime_named(stored.runtime).accepts(request.model, read_head(request.model))
     same_runtime = fits and request.runtime in (None, stored.runtime)
     same_backend = same_runtime and request.backend in (None, stored.backend)
-    names = (*_OF_THE_RUN, *(_OF_THE_RUNTIME if same_runtime else ()))
+    names = _of_scopes("side", "device") + (_of_scopes("runtime") if same_runtime else [])
     taken: dict[str, Any] = {name: getattr(stored, name) for name in names if name not in given}
     # A dimension of 1 is the default, and the other model need not have it.
     taken["dims"] = {**{name: size for name, size in stored.dims.items() if size != 1}, **request.dims}
     taken["options"] = {**(stored.options if same_backend else {}), **request.options}
     return replace(request, **taken)
+
+
+def _of_scopes(*scopes: str) -> list[str]:
+    return [name for name, option in JOB_OPTIONS.items() if option.scope in scopes]
 
 
 def _paired(a: JobSpec, b: JobSpec) -> JobSpec:

@@ -6,18 +6,15 @@ from difflib import get_close_matches
 from typing import Any
 
 from opfarm.errors import SpecError
-from opfarm.scheduling.request import RunRequest
+from opfarm.scheduling.request import RunRequest, checked_option
+from opfarm_protocol.options import VARYING
 
 Value = str | int | None
 Variation = Mapping[str, Sequence[Value]]
 """A's value and B's, by key. None or an empty one leaves the key unset on that side."""
 
-_FIELDS: dict[str, type] = {
-    **dict.fromkeys(("bundle", "backend", "runtime", "runner", "cluster"), str),
-    "threads": int,
-}
-_TABLES: dict[str, tuple[str, type]] = {"dim": ("dims", int), "option": ("options", str)}
-KEYS = f"--vary takes {', '.join(_FIELDS)}, dim.NAME and option.KEY."
+_TABLES = {"dim": "dims", "option": "options"}
+KEYS = f"--vary takes {', '.join(VARYING)}, dim.NAME and option.KEY."
 _REFUSED = {
     "device": "Interleaved rounds share one device. Run the model on each, then compare the two jobs.",
     "model": "Name both files: `opfarm compare A.onnx B.onnx`.",
@@ -36,39 +33,29 @@ def vary(a: RunRequest, b: RunRequest, variation: Variation) -> tuple[RunRequest
     return a, b
 
 
-def has_bare_option(variation: Variation) -> bool:
-    return any(key not in _FIELDS and key.partition(".")[0] not in _TABLES for key in variation)
-
-
 def _check_key(key: str) -> None:
     """Any other key is an option of the runtime, which knows its own."""
     head, dot, rest = key.partition(".")
-    if key in _FIELDS or (head in _TABLES and rest):
+    if key in VARYING or (head in _TABLES and rest):
         return
     if head in _REFUSED:
         raise SpecError(f"Cannot vary {key!r}.", _REFUSED[head])
-    if close := get_close_matches(head.lower(), list(_TABLES if dot else _FIELDS), n=1, cutoff=_MISSPELT):
+    if close := get_close_matches(head.lower(), list(_TABLES if dot else VARYING), n=1, cutoff=_MISSPELT):
         raise SpecError(f"Cannot vary {key!r}.", f"Did you mean {close[0] + dot + rest!r}? {KEYS}")
 
 
 def _with(request: RunRequest, key: str, value: Value) -> RunRequest:
     head, _, rest = key.partition(".")
+    text = None if value in (None, "") else str(value)
     change: dict[str, Any]
-    if key in _FIELDS:
-        taken = getattr(request, key) is not None
-        change = {key: _converted(key, value, _FIELDS[key])}
+    if option := VARYING.get(key):
+        taken = getattr(request, option.name) not in (None, option.default)
+        change = {option.name: checked_option(option.name, text)}
     else:
-        (table, kind), name = (_TABLES[head], rest) if head in _TABLES else (_TABLES["option"], key)
-        given, converted = getattr(request, table), _converted(key, value, kind)
+        table, name = (_TABLES[head], rest) if head in _TABLES else ("options", key)
+        given = getattr(request, table)
         taken = name in given
-        change = {table: given if converted is None else {**given, name: converted}}
+        change = {table: given if text is None else {**given, **checked_option(table, {name: text})}}
     if taken:
         raise SpecError(f"{key} is both set and varied.", "Give it only in --vary.")
     return replace(request, **change)
-
-
-def _converted(key: str, value: Value, kind: type) -> object:
-    try:
-        return None if value in (None, "") else kind(value)
-    except ValueError:
-        raise SpecError(f"{key} cannot be {value!r}.", "Give a whole number.") from None

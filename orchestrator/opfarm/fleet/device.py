@@ -2,14 +2,14 @@
 
 import math
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from opfarm.fleet.history import DeviceEvent
 from opfarm.store.database import moment
 from opfarm.store.tables import DeviceRow
-from opfarm_protocol.base import Message
+from opfarm_protocol.base import Message, ShownTo
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.result import DeviceInfo
 
@@ -48,11 +48,11 @@ class Device(Message):
     """The job that holds it."""
     tags: dict[str, str]
     facts: DeviceFacts | None = Field(repr=False)
-    key_file: str | None
-    password_env: str | None
-    work_dir: str | None
+    key_file: Annotated[str | None, ShownTo.ADMIN]
+    password_env: Annotated[str | None, ShownTo.ADMIN]
+    work_dir: Annotated[str | None, ShownTo.ADMIN]
     cache_quota_bytes: int | None
-    power_cycle: list[str] = []
+    power_cycle: Annotated[list[str], ShownTo.ADMIN] = []
     added_at: datetime
     events: list[DeviceEvent] = []
     """The latest, newest first. A list of devices leaves them out."""

@@ -1,54 +1,51 @@
 """Turns what a user asks for into a job spec, refusing at once whatever cannot work."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from opfarm.errors import SpecError
 from opfarm.models.inputs import GivenInput, settle_inputs
 from opfarm.runtimes.base import Request
 from opfarm.runtimes.registry import runtime_for
 from opfarm.store.files import FileStore
-from opfarm_protocol.spec import JobSpec, Level, ModelSpec, RunnerKind
+from opfarm_protocol.options import JOB_OPTIONS, LONGEST_S, USUAL_TIMEOUT_S, JobOptions
+from opfarm_protocol.spec import JobSpec, ModelSpec
 
 
 @dataclass(frozen=True)
-class RunRequest:
-    """The options of `opfarm run` that say what is measured."""
+class RunRequest(JobOptions):
+    """A job as it was asked for, with its files still named by their paths."""
 
     model: Path
-    runtime: str | None = None
-    backend: str | None = None
-    level: Level = "detailed"
-    bundle: str | None = None
-    runner: RunnerKind | None = None
-    iterations: int | None = None
-    warmup: int | None = None
-    rounds: int | None = None
-    precision: float | None = None
-    budget_s: float | None = None
-    max_wait_s: float | None = None
-    max_temperature_c: float | None = None
-    cluster: str | None = None
-    hold_clocks: bool = False
-    sustained_s: float | None = None
-    timeout_s: float | None = None
-    threads: int | None = None
-    dims: Mapping[str, int] = field(default_factory=dict)
     inputs: Sequence[GivenInput] = ()
-    seed: int = 0
-    options: Mapping[str, str] = field(default_factory=dict)
-    fail_on_fallback: bool = False
-    check_outputs: bool = True
+
+
+def checked_option(name: str, value: object) -> Any:
+    """The value as its option's type, so that `"4"` is 4, if it is within the option's limits."""
+    if value is None:
+        return JOB_OPTIONS[name].default
+    with suppress(ValidationError):  # The refusal says it better.
+        value = _adapter(name).validate_python(value)
+    if refusal := JOB_OPTIONS[name].refusal(value):
+        raise SpecError(*refusal)
+    return value
+
+
+def checked_options(asked: JobOptions) -> dict[str, Any]:
+    return {name: checked_option(name, getattr(asked, name)) for name in JOB_OPTIONS}
 
 
 def build_spec(request: RunRequest, files: FileStore) -> JobSpec:
     """The model and its inputs are copied into the store, so a later change to them cannot reach the job."""
-    if request.seed < 0 or any(size < 0 for size in request.dims.values()):
-        raise SpecError("A dimension or a seed cannot be negative.", "Give a whole number from 0.")
+    asked = checked_options(request)
+    request = replace(request, **asked)
     timeout_s = _timeout_s(request)
     runtime = runtime_for(request.model, request.runtime, request.backend)
     with files.scratch() as scratch:
@@ -61,7 +58,6 @@ def build_spec(request: RunRequest, files: FileStore) -> JobSpec:
         sha256=(stored[0] if as_given else files.add(request.model, "model")).sha256,
         files=stored,
     )
-    asked = {name: value for name, value in vars(request).items() if value is not None}
     settled = {
         "model": model,
         "runtime": runtime.name,
@@ -71,20 +67,21 @@ def build_spec(request: RunRequest, files: FileStore) -> JobSpec:
         "inputs": inputs.specs,
         "warnings": [*described.warnings, *inputs.warnings],
     }
-    try:
-        return JobSpec.model_validate(asked | settled)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise SpecError(f"{first['loc'][0]} cannot be {first['input']!r}.", f"{first['msg']}.") from None
+    return JobSpec.model_validate(asked | settled)
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(JOB_OPTIONS[name].type)
 
 
 def _timeout_s(request: RunRequest) -> float:
     """The default leaves room for whatever long run was asked for."""
     sustained_s = request.sustained_s or 0
     if request.timeout_s is None:
-        usual_s: float = JobSpec.model_fields["timeout_s"].default
-        return usual_s + sustained_s + 2 * (request.budget_s or 0) + 4 * (request.max_wait_s or 0)
-    if 0 < request.timeout_s <= sustained_s:
+        long_s = sustained_s + 2 * (request.budget_s or 0) + 4 * (request.max_wait_s or 0)
+        return min(USUAL_TIMEOUT_S + long_s, LONGEST_S)
+    if request.timeout_s <= sustained_s:
         raise SpecError(
             f"A sustained run of {sustained_s:g} s cannot end within a timeout of {request.timeout_s:g} s.",
             "Raise --timeout, or leave it out.",

@@ -9,7 +9,14 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from opfarm.errors import ConnectionLost, DeviceError, InfrastructureError, ModelError, OpfarmError
+from opfarm.errors import (
+    ConnectionLost,
+    DeviceError,
+    DeviceRebooted,
+    InfrastructureError,
+    ModelError,
+    OpfarmError,
+)
 from opfarm.execution.attempt import Target, run_on_device
 from opfarm.execution.collation import collate
 from opfarm.execution.connections import Connections
@@ -86,9 +93,7 @@ def _measure(store: Store, holder: Holder, connections: Connections | None) -> E
         return None
     except Exception as error:
         _note_failure(store, holder, error)
-        down = isinstance(error, ConnectionLost) or (
-            isinstance(error, DeviceError) and "rebooted" in str(error)
-        )
+        down = isinstance(error, ConnectionLost | DeviceRebooted)
         return Evidence(journal.error, journal.retry, bool(journal.facts), bool(journal.failed_rounds), down)
     return Evidence()
 

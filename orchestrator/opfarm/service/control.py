@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from datetime import datetime
+from typing import Annotated
 
 from sqlalchemy import func, select
 
@@ -17,7 +18,7 @@ from opfarm.service.processes import OPFARM, commands, stop_processes, supervise
 from opfarm.service.records import recorded, recorded_url
 from opfarm.store.database import Store, moment
 from opfarm.store.tables import JobRow
-from opfarm_protocol.base import Message
+from opfarm_protocol.base import Message, ShownTo
 
 _START_S = 120
 _PATH_VARIABLES = ("OPFARM_CA_FILE", "OPFARM_TLS_CERT", "OPFARM_TLS_KEY")
@@ -34,11 +35,10 @@ class FarmStatus(Message):
     """A worker is there to take jobs."""
     url: str | None
     """Of the server that runs from this home."""
-    home: str | None
-    database: str | None
-    log: str | None
-    """These three are None for a caller on another machine."""
-    processes: dict[str, int]
+    home: Annotated[str | None, ShownTo.NOBODY]
+    database: Annotated[str | None, ShownTo.NOBODY]
+    log: Annotated[str | None, ShownTo.NOBODY]
+    processes: Annotated[dict[str, int], ShownTo.NOBODY]
     """The pids of what `opfarm up` runs on this machine."""
     workers: list[WorkerStatus]
     devices: dict[str, int]

@@ -1,6 +1,7 @@
 """Every failure leaves the server as `{"error": {"kind", "message", "hint"}}`."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -10,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from opfarm.errors import OpfarmError
 from opfarm.redaction import redact
+from opfarm_protocol.options import JOB_OPTIONS
 
 _STATUSES = {"spec": 400, "model": 422, "runtime": 422, "device": 409, "infrastructure": 503, "timeout": 504}
 _NO_ROUTE = "OPFARM_URL is the server's address alone, with no page's path. Or the server's opfarm is older."
@@ -41,8 +43,8 @@ def response_for(error: Exception) -> JSONResponse:
             lasting = error.kind == "infrastructure" and not error.retryable  # A 503 invites another try.
             return _response(500 if lasting else _STATUSES[error.kind], error.kind, error.message, error.hint)
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-            return _response(422, "spec", f"The request is wrong. {'; '.join(faults)}.", None)
+            faults = "; ".join(map(_fault, error.errors()[:5]))
+            return _response(422, "spec", f"The request is wrong. {faults}.", None)
         case ClientDisconnect():
             return _response(400, "spec", "The request was cut short.", "Send it again.")
         case OSError():
@@ -51,6 +53,15 @@ def response_for(error: Exception) -> JSONResponse:
     return _response(
         500, "infrastructure", "opfarm broke.", "This is a bug. The server's log has the details."
     )
+
+
+def _fault(fault: Mapping[str, Any]) -> str:
+    """A job option of the wrong type is refused in the words of its own limits."""
+    place = [str(part) for part in fault["loc"]]
+    name = place[-2] if place[-2:-1] in (["dims"], ["options"]) else place[-1]
+    if name in JOB_OPTIONS and fault["type"] not in ("missing", "extra_forbidden", "dict_type"):
+        return f"{'.'.join(place)}: give {JOB_OPTIONS[name].domain.wanted}"
+    return f"{'.'.join(place)}: {fault['msg']}"
 
 
 async def _handle(_: Request, error: Exception) -> JSONResponse:

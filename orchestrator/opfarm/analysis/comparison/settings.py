@@ -8,11 +8,14 @@ from typing import get_args
 
 from opfarm.analysis.comparison.model import Difference, Subject
 from opfarm_protocol.conditions import RoundInfo
+from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.result import Baseline, DeviceInfo, Result
+from opfarm_protocol.spec import JobSpec
 
 _SHORT_HASH = 12
 _SAME_TEMPERATURE_C, _SAME_CLOCK = 3, 0.02
-_NAMING = ("runtime", "backend", "bundle", "threads", "runner", "device")
+_MEASURED = [each for each in JOB_OPTIONS.values() if each.measured and not each.domain.most_pairs]
+_NAMING = ("runtime", "backend", "bundle", "threads", "runner", "device", *(each.key for each in _MEASURED))
 """The settings that best tell two sides apart, the most telling first."""
 
 
@@ -22,6 +25,8 @@ class Run:
 
     what: Baseline
     job: Result
+    spec: JobSpec | None = None
+    """An imported job has none."""
 
 
 def differences_of(a: Run, b: Run) -> list[Difference]:
@@ -77,6 +82,10 @@ def _settings(run: Run) -> dict[tuple[Subject, str], str | None]:
         },
         "labels": _prefixed("label", run.job.labels),
     }
+    # What the result says was in force outranks what was asked for.
+    told = {name for values in groups.values() for name in values}
+    asked = {each.key: getattr(run.spec, each.name, each.default) for each in _MEASURED}
+    groups["options"] = {**groups["options"], **{key: asked[key] for key in asked if key not in told}}
     return {
         (subject, name): None if value in (None, "", []) else str(value)
         for subject, values in groups.items()

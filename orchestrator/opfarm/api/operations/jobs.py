@@ -58,9 +58,10 @@ class Logs:
 @operation("POST", "/jobs", "user", repeatable=True)
 def submit_jobs(store: Store, caller: Caller, body: NewJob) -> list[Result]:
     """Queue one job, or with `each` one for each match."""
-    from opfarm.api.vetting import Vetting, check_priority
+    from opfarm.api.vetting import Vetting, check_labels, check_priority
 
     check_priority(caller, body.priority)
+    check_labels(body.labels)
     Vetting(store, caller).check_spec(body.spec)
     ticket = Ticket(
         body.device, body.each, body.priority, body.labels, caller.name, idempotency_key=body.idempotency_key

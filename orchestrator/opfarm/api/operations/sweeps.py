@@ -43,9 +43,10 @@ class Acceptance(Body):
 @operation("POST", "/sweeps", "user", repeatable=True)
 def start_sweep(store: Store, caller: Caller, body: NewSweep) -> Started:
     """If the caller has the very same sweep under way, that one is returned."""
-    from opfarm.api.vetting import Vetting, check_priority
+    from opfarm.api.vetting import Vetting, check_labels, check_priority
 
     check_priority(caller, body.plan.priority)
+    check_labels(body.plan.labels)
     vetting = Vetting(store, caller)
     for cell in body.plan.cells:
         try:

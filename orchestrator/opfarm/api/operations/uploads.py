@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from opfarm.access.tokens import Caller
 from opfarm.api.operations.declaring import Body, operation
@@ -15,7 +15,7 @@ from opfarm.errors import OpfarmError
 from opfarm.store.database import Store
 from opfarm_protocol.base import RelativePath, Sha256
 from opfarm_protocol.result import Result
-from opfarm_protocol.spec import JobSpec, Level, RunnerKind
+from opfarm_protocol.spec import JobSpec, OptionFields
 
 _Name = Annotated[RelativePath, Field(max_length=250)]
 
@@ -32,35 +32,13 @@ class InputUpload(Body):
     """Of an `.npy` or `.npz` file."""
 
 
-class NewSpec(Body):
+class NewSpec(Body, OptionFields):
     """Each option is the flag of the same name of `opfarm run`."""
 
     model: Upload
     files: list[Upload] = []
     """Weights and context binaries, by their paths from the model's folder."""
     inputs: list[InputUpload] = []
-    runtime: str | None = None
-    backend: str | None = None
-    level: Level = "detailed"
-    bundle: str | None = None
-    runner: RunnerKind | None = None
-    iterations: int | None = None
-    warmup: int | None = None
-    rounds: int | None = None
-    precision: float | None = None
-    budget_s: float | None = None
-    max_wait_s: float | None = None
-    max_temperature_c: float | None = None
-    cluster: str | None = None
-    hold_clocks: bool = False
-    sustained_s: float | None = None
-    timeout_s: float | None = None
-    threads: int | None = None
-    dims: dict[str, NonNegativeInt] = {}
-    seed: NonNegativeInt = 0
-    options: dict[str, str] = {}
-    fail_on_fallback: bool = False
-    check_outputs: bool = True
 
 
 class NewImport(Body):
@@ -91,8 +69,10 @@ def make_spec(store: Store, caller: Caller, body: NewSpec) -> JobSpec:
 @operation("POST", "/imports", "user")
 def import_uploads(store: Store, caller: Caller, body: NewImport) -> Result:
     """Make one result of profile files that were made elsewhere."""
+    from opfarm.api.vetting import check_labels
     from opfarm.importing.keeping import keep_import
 
+    check_labels(body.labels)
     files = {f"{index}/{file.name}": file.sha256 for index, file in enumerate(body.files)}
     with _laid_out(store, caller, files) as folder:
         job = keep_import(store, [folder / name for name in files], body.model, body.labels, caller.name)

@@ -58,7 +58,7 @@ class Draft:
         return self.asked.model.name, self.asked.target.name, " ".join([engine, *bundle, *words])
 
     def request(self, path: Path) -> RunRequest:
-        given: dict[str, Any] = {RUN_SETTINGS[key].field: v for key, v in self.values("run").items()}
+        given: dict[str, Any] = {RUN_SETTINGS[key].name: v for key, v in self.values("run").items()}
         given |= {"dims": self.values("dims"), "options": self.values("options")}
         given |= {"runtime": self.runtime, "backend": self.backend, "bundle": self.bundle}
         return RunRequest(path, inputs=self.asked.scope.inputs, **given)

@@ -17,8 +17,8 @@ from opfarm.web.access import User
 from opfarm.web.api.concealing import without_paths
 from opfarm.web.dashboard.pages import PAGE_ROWS, PageRoute, Text, Visit
 from opfarm.web.refusals import Refusal
+from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.result import Artifact, Status
-from opfarm_protocol.spec import Level
 
 _LIVE_EVENTS = 200
 _LOG_TAIL_BYTES = 20_000
@@ -98,7 +98,7 @@ def log_page(visit: Visit, job: str) -> Response:
 def submit_page(visit: Visit, _: User) -> Response:
     with visit.store.read() as session:
         devices = session.scalars(select(DeviceRow.name).order_by(DeviceRow.name)).all()
-    return visit.show("submit.html", devices=devices, levels=get_args(Level))
+    return visit.show("submit.html", devices=devices, options=JOB_OPTIONS)
 
 
 def _tail(visit: Visit, log: Artifact) -> str:

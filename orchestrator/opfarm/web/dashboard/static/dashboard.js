@@ -107,10 +107,12 @@
   }
 
   async function specOf(fields) {
-    const request = { dims: pairs(fields.dims.value), options: pairs(fields.options.value) };
-    for (const name of ["runtime", "backend", "level", "bundle", "rounds", "iterations", "warmup", "threads"]) {
-      const { type, value } = fields[name];
-      if (value.trim()) request[name] = type === "number" ? Number(value) : value.trim();
+    const request = {};
+    for (const { name, type, value, checked, dataset } of document.querySelectorAll("#submit [data-form]")) {
+      if (type === "checkbox") request[name] = checked;
+      else if (type === "textarea") request[name] = pairs(value);
+      // The server reads a number from its text, which keeps every digit of a large seed.
+      else if (value.trim()) request[name] = dataset.form === "percent" ? value / 100 : value.trim();
     }
     const inputs = [...fields.inputs.files];
     const inputName = ({ name }) => (inputs.length > 1 && name.endsWith(".npy") ? name.slice(0, -4) : null);
