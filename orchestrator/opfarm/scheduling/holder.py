@@ -37,7 +37,8 @@ class Holder:
     ) -> None:
         self.attempt = attempt
         self.is_adopted = elapsed_s > 0
-        self.journal = Journal.model_validate(attempt.journal or {})
+        fresh: dict[str, object] = {"readings": []} if attempt.job.kind == "check" else {}
+        self.journal = Journal.model_validate(attempt.journal or fresh)
         self._store = store
         self._stopping = stopping
         self._deadline: float = (
