@@ -6,7 +6,8 @@ from sqlalchemy import select
 import opfarm
 from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.scheduling.request import RunRequest, build_spec
-from opfarm.store.tables import JobRow, SweepRow
+from opfarm.store.tables import JobRow
+from opfarm.store.tables.sweeps import SweepRow
 from opfarm.sweeps.plan import Cell, Plan
 from opfarm.sweeps.runs.feeding import feed
 from opfarm.sweeps.runs.starting import begin_sweep
