@@ -6,10 +6,11 @@ from difflib import get_close_matches
 _LISTED_AT_MOST = 16
 
 
-def suggest(word: str, choices: Collection[str]) -> str:
+def suggest(word: str, choices: Collection[str], otherwise: str | None = None) -> str:
+    """With no close choice, the hint is `otherwise`, or else lists the choices."""
     if close := get_close_matches(word, list(choices), n=1):
         return f"Did you mean {close[0]!r}?"
-    if not choices:
-        return "There are none to choose from."
+    if otherwise or not choices:
+        return otherwise or "There are none to choose from."
     listed = ", ".join(sorted(choices)[:_LISTED_AT_MOST])
     return f"Choose from: {listed}{', …' if len(choices) > _LISTED_AT_MOST else '.'}"

@@ -11,6 +11,7 @@ from opfarm.store.tables.sweeps import SweepRow
 from opfarm.sweeps.plan import Cell, Plan
 from opfarm.sweeps.runs.feeding import feed
 from opfarm.sweeps.runs.starting import begin_sweep
+from opfarm.sweeps.schedules.registry import NewSchedule, add_schedule
 from tests.sweeps.folders import FIXTURES, Folder
 
 BEYOND = {"threads": 10**6, "rounds": 10**8, "timeout_s": 1e300}
@@ -95,3 +96,14 @@ def test_what_was_stored_beyond_a_limit_still_opens(module_server, spec):
     with store.read() as session:
         assert session.scalars(select(JobRow).filter_by(sweep_id=sweep.id)).one().spec["threads"] == 10**6
     assert len(farm.sweeps.report(sweep.id).cells) == 1
+
+
+def test_a_schedule_beyond_a_limit_is_refused_but_a_stored_one_still_opens(sqlite_store, model):
+    file, labels = model.with_name("nightly.yaml"), {str(n): "x" for n in range(101)}
+    file.write_text(f"models: {model.name}")
+    add_schedule(sqlite_store, NewSchedule(file, "@daily", None, None, labels), "ci")
+
+    with opfarm.Farm(sqlite_store.home) as farm:
+        with pytest.raises(opfarm.OpfarmError, match="labels cannot have 101 entries"):
+            farm.schedules.add(file, cron="@daily", labels=labels)
+        assert [each.labels for each in farm.schedules.list()] == [labels]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opfarm.api.links import Link
 from opfarm.api.operations import schedules as operations
-from opfarm.api.options import PathLike
+from opfarm.api.options import PathLike, as_text
 from opfarm.scheduling.queue import current_user
 from opfarm.sweeps.schedules.registry import NewSchedule, Schedule, add_schedule
 
@@ -28,6 +28,9 @@ class Schedules:
 
         What is not given comes from the file's `schedule`; else the zone is UTC and the grace six hours.
         """
+        from opfarm.api.vetting import check_labels
+
+        check_labels(as_text(labels))
         store = self._link.own_store("Scheduling a sweep file")
         # Links stay unresolved: `current` may point to another release tomorrow.
         new = NewSchedule(Path(path).expanduser().absolute(), cron, timezone, grace_s, labels)

@@ -54,8 +54,6 @@ def parse_timezone(text: str) -> str:
     if text.lower() in zones:
         return zones[text.lower()]
     cities = [zone for key, zone in zones.items() if key.endswith("/" + text.lower().replace(" ", "_"))]
-    hint = suggest(min(cities, default=text), zones.values())
-    raise SpecError(
-        f"There is no time zone {text!r}.",
-        hint if hint.endswith("?") else "Give an IANA name, such as Europe/Berlin or UTC.",
-    )
+    otherwise = "Give an IANA name, such as Europe/Berlin or UTC."
+    hint = suggest(min(cities, default=text), zones.values(), otherwise)
+    raise SpecError(f"There is no time zone {text!r}.", hint)

@@ -85,12 +85,21 @@ def test_a_refused_form_is_mended_and_its_job_cancelled_and_run_again(log_in, ta
     press(page, "Submit")
     expect(problem).to_contain_text("rb4")
     page.get_by_label("Device").fill("soc=SM8650")
+    page.get_by_label("Threads").fill("2000")
+    press(page, "Submit")
+    expect(problem).to_contain_text("from 1 to 1,024")
+    for label, text in {"Threads": "2", "Precision": "0.5", "Budget": "1.5", "Seed": str(2**53 + 1)}.items():
+        page.get_by_label(label).fill(text)
+    page.get_by_label("Check outputs").uncheck()
     press(page, "Submit")
 
     expect(page.locator("h1")).to_have_text("classifier.onnx for soc=SM8650")
-    tab.forgive_refusals(2)
-
+    tab.forgive_refusals(3)
     job = page.url
+    spec = page.request.get(f"{job.replace('/jobs/', '/api/v1/jobs/')}/spec").json()
+    asked = {"threads": 2, "precision": 0.005, "budget_s": 1.5, "seed": 2**53 + 1, "check_outputs": False}
+    assert {name: spec[name] for name in asked} == asked
+
     press(page, "Cancel")
     expect(page.locator("#verdict")).to_contain_text("Cancelled")
     press(page, "Run again")

@@ -111,7 +111,6 @@
     for (const { name, type, value, checked, dataset } of document.querySelectorAll("#submit [data-form]")) {
       if (type === "checkbox") request[name] = checked;
       else if (type === "textarea") request[name] = pairs(value);
-      // The server reads a number from its text, which keeps every digit of a large seed.
       else if (value.trim()) request[name] = dataset.form === "percent" ? value / 100 : value.trim();
     }
     const inputs = [...fields.inputs.files];
@@ -120,7 +119,8 @@
     request.files = await upload([...fields.weights.files, ...fields.folder.files], (file) => file.webkitRelativePath || file.name);
     request.inputs = await upload(inputs, inputName);
     find("#submit output").value = "Reading the model…";
-    return call("POST", `${API}/specs`, request);
+    // Numbers are sent as text, and the seed is kept so, since JavaScript would round a large one.
+    return { ...(await call("POST", `${API}/specs`, request)), seed: request.seed };
   }
 
   // The key stays while the form does, so pressing again after a lost answer makes no second job.
