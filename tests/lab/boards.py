@@ -72,8 +72,7 @@ class Board(RemoteDevice):
 
     def change_host_key(self):
         """Come back on the same address as if freshly flashed."""
-        self.run(f"kill -KILL {' '.join(map(str, self.machine.processes()))}")
-        wait_until(lambda: not self.machine.processes(), "the server to end")
+        self._stop_server()
         self._start_server()
 
     def close(self):
@@ -95,6 +94,10 @@ class Board(RemoteDevice):
     def _start_server(self):
         raise NotImplementedError
 
+    def _stop_server(self):
+        self.run(f"kill -KILL {' '.join(map(str, self.machine.processes()))}")
+        wait_until(lambda: not self.machine.processes(), "the server to end")
+
 
 class OpenSSHBoard(Board):
     inner_host = "127.77.0.1"
@@ -102,8 +105,16 @@ class OpenSSHBoard(Board):
     def _start_server(self):
         self._start_sshd(["/usr/sbin/sshd"], [], {})
 
+    def configure(self, *options):
+        """Come back with the same host key, and these sshd options beside the lab's."""
+        self._stop_server()
+        self._run_sshd(["/usr/sbin/sshd"], list(options), {})
+
     def _start_sshd(self, program, options, environment):
         self.host_key = write_key(self.folder / "run/host_key")
+        self._run_sshd(program, options, environment)
+
+    def _run_sshd(self, program, options, environment):
         arguments = ["-De", "-f", "/dev/null", *(f"-o{option}" for option in SSHD_OPTIONS + options)]
         self.machine.start_daemon(program + arguments, environment, PORT)
 

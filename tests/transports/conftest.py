@@ -1,6 +1,10 @@
+from contextlib import closing
+
 import pytest
 
 from opfarm.transports import Endpoint
+from tests.lab.boards import OpenSSHBoard
+from tests.transports.openssh import RunningAgent
 
 ENVIRONMENT = [
     "SSH_AUTH_SOCK",
@@ -29,3 +33,17 @@ def endpoint(tmp_path, ssh_folder):
         return Endpoint(url, tmp_path / "state/known_hosts", key_file and str(key_file), **options)
 
     return make
+
+
+@pytest.fixture
+def agent(tmp_path_factory, ssh_folder, monkeypatch):
+    with closing(RunningAgent(tmp_path_factory.mktemp("a") / "s")) as started:
+        monkeypatch.setenv("SSH_AUTH_SOCK", str(started.address))
+        yield started
+
+
+@pytest.fixture(scope="module")
+def own_board(lab, tmp_path_factory):
+    """An OpenSSH board for one file's tests, which may configure its server."""
+    with closing(OpenSSHBoard(tmp_path_factory.mktemp("own"), lab.key_file)) as board:
+        yield board

@@ -16,9 +16,8 @@ from opfarm.transports.ssh.host_keys import HostKeys
 from opfarm.transports.ssh.keys import load_key
 from opfarm.transports.ssh.route import find_route
 from tests.lab.boards import write_key
-from tests.lab.images import ssh_servers
 from tests.lab.machine import wait_until
-from tests.lab.packages import command
+from tests.transports.openssh import home_of, keygen, refusal
 
 NETCAT = """
 import os, select, socket, sys
@@ -34,49 +33,13 @@ def board(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(scope="module")
-def openssh():
-    """The command line of one of OpenSSH's own programs."""
-    root = ssh_servers()
-    return lambda program, *arguments: [*command(root, f"usr/bin/{program}"), *map(str, arguments)]
-
-
 @pytest.fixture
-def add_to_agent(openssh, tmp_path_factory, ssh_folder, monkeypatch):
-    address = tmp_path_factory.mktemp("a") / "s"
-    with subprocess.Popen(openssh("ssh-agent", "-D", "-a", address), stdout=subprocess.DEVNULL) as agent:
-        try:
-            wait_until(lambda: socket_answers(address), "the agent to listen")
-            monkeypatch.setenv("SSH_AUTH_SOCK", str(address))
-            yield lambda *keys: subprocess.run(openssh("ssh-add", "-q", *keys), check=True)
-        finally:
-            agent.terminate()
-
-
-@pytest.fixture
-def locked_key(openssh, openssh_board, tmp_path):
+def locked_key(openssh_board, tmp_path):
     path = tmp_path / "locked"
     path.touch(mode=0o600)
     path.write_bytes(openssh_board.key_file.read_bytes())
-    subprocess.run(openssh("ssh-keygen", "-q", "-p", "-a", "1", "-N", "a phrase", "-f", path), check=True)
+    keygen("-p", "-a", "1", "-N", "a phrase", "-f", path)
     return path
-
-
-def socket_answers(address):
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(address)) == 0
-
-
-def home_of(endpoint):
-    with connect(endpoint) as transport:
-        return transport.run("echo $HOME").stdout.decode().strip()
-
-
-def refusal(endpoint):
-    with pytest.raises(DeviceError) as caught:
-        connect(endpoint)
-    assert not caught.value.retryable
-    return caught.value
 
 
 def fingerprint(public_key):
@@ -121,8 +84,8 @@ def test_a_file_that_is_no_private_key_is_named(openssh_board, endpoint, tmp_pat
 
 
 @pytest.mark.parametrize("options", [["-t", "rsa", "-b", "2048", "-m", "PEM"], ["-t", "ecdsa"]])
-def test_other_kinds_of_key_log_in(board, openssh, endpoint, tmp_path, options):
-    subprocess.run(openssh("ssh-keygen", "-q", *options, "-N", "", "-f", tmp_path / "key"), check=True)
+def test_other_kinds_of_key_log_in(board, endpoint, tmp_path, options):
+    keygen(*options, "-N", "", "-f", tmp_path / "key")
     board.shell("cat >>.ssh/authorized_keys", stdin=(tmp_path / "key.pub").read_bytes())
     assert home_of(endpoint(board.url, tmp_path / "key")) == board.home
 
@@ -132,20 +95,18 @@ def test_the_users_default_key_is_tried(openssh_board, endpoint, ssh_folder):
     assert home_of(endpoint(openssh_board.url)) == openssh_board.home
 
 
-def test_a_key_with_a_passphrase_needs_the_agent(openssh_board, endpoint, locked_key, add_to_agent):
+def test_a_key_with_a_passphrase_needs_the_agent(openssh_board, endpoint, locked_key, agent):
     error = refusal(endpoint(openssh_board.url, locked_key))
     assert "passphrase" in error.message and "ssh-add" in error.hint
-    add_to_agent(openssh_board.key_file)
+    agent.add(openssh_board.key_file)
     assert home_of(endpoint(openssh_board.url, locked_key)) == openssh_board.home
 
 
-def test_an_agent_may_hold_more_keys_than_the_server_will_try(
-    openssh_board, endpoint, add_to_agent, tmp_path
-):
+def test_an_agent_may_hold_more_keys_than_the_server_will_try(openssh_board, endpoint, agent, tmp_path):
     others = [tmp_path / f"other{number}" for number in range(8)]
     for path in others:
         write_key(path)
-    add_to_agent(*others, openssh_board.key_file)
+    agent.add(*others, openssh_board.key_file)
     assert home_of(endpoint(openssh_board.url)) == openssh_board.home
 
 
@@ -160,16 +121,17 @@ def test_a_password_comes_from_the_environment(board, endpoint, monkeypatch):
 
 
 def test_a_typed_password_installs_a_key_once(board, endpoint, tmp_path):
-    typed, key = iter(["a slip", board.password]), tmp_path / "keys/id"
+    typed, keys = iter(["a slip", board.password]), tmp_path / "keys"
+    target = endpoint(board.password_url, ask_password=lambda _: next(typed))
     authorized = f"{board.password_home}/.ssh/authorized_keys"
     try:
-        with connect(endpoint(board.password_url, ask_password=lambda _: next(typed))) as transport:
+        with connect(target) as transport:
             assert transport.used_prompt
-            install_key(transport, key)
+            key = install_key(transport, target, keys)
             first = board.shell(f"cat {authorized}")
             board.shell(f"printf '# no line break' >{authorized}")
-            install_key(transport, key)
-            install_key(transport, key)
+            assert install_key(transport, target, keys) == key
+            assert install_key(transport, target, keys) == key
         assert board.shell(f"cat {authorized}") == f"# no line break\n{first}"
         assert key.stat().st_mode & 0o777 == 0o600
         assert home_of(endpoint(board.password_url, key, ask_password=pytest.fail)) == board.password_home
@@ -187,20 +149,6 @@ def test_a_changed_host_key_is_refused_until_it_is_forgotten(private_board, endp
     assert "opfarm device remove NAME" in error.hint
     forget_host_key(target)
     assert home_of(target) == private_board.home
-
-
-def test_the_users_known_hosts_are_honoured(openssh_board, openssh, endpoint, ssh_folder, tmp_path):
-    board, known = openssh_board, ssh_folder / "known_hosts"
-    target, name = endpoint(board.url, board.key_file), f"[{board.host}]:{board.port}"
-    other = write_key(tmp_path / "other")
-    known.write_text(f"{name} {other}\n")
-    subprocess.run(openssh("ssh-keygen", "-q", "-H", "-f", known), check=True, capture_output=True)
-    assert name not in known.read_text()
-    assert "ssh-keygen -R" in refusal(target).hint
-    known.write_text(f"@revoked * {board.host_key}\n")
-    assert "revoked" in refusal(target).message
-    known.write_text(f"@cert-authority {name} {other}\n|1|bad x y\n\n@\nrb3,{name} {board.host_key} a note\n")
-    assert home_of(target) == board.home
 
 
 def test_of_many_first_uses_at_once_each_host_keeps_one_key(endpoint, tmp_path):
@@ -291,6 +239,14 @@ def test_a_closed_port_is_unreachable(endpoint):
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(ConnectionLost, match=r"Cannot reach lab@127\.0\.0\.1:\d+: Connection refused"):
             connect(endpoint(f"ssh://lab@127.0.0.1:{unheard.getsockname()[1]}"))
+
+
+def test_what_is_no_ssh_server_is_named(endpoint):
+    with (
+        server_that_says(b"HTTP/1.1 400\r\n" * 100) as url,
+        pytest.raises(ConnectionLost, match="not an ssh"),
+    ):
+        connect(endpoint(url))
 
 
 def test_a_silent_server_is_given_up_on(endpoint, ssh_folder):

@@ -250,5 +250,4 @@ def first_contact(store: Store, row: DeviceRow, prompts: Prompts | None) -> None
             "opfarm never stores a password. Install its own key on the device, so that jobs need none?"
         )
         if prompts and transport.used_prompt and prompts.confirm(question):
-            row.key_file = str(store.home / "id_ed25519")
-            install_key(transport, Path(row.key_file))
+            row.key_file = str(install_key(transport, endpoint, store.home))

@@ -47,8 +47,10 @@ def forget_host_key(endpoint: Endpoint) -> None:
         HostKeys(endpoint.known_hosts, find_route(address)[-1]).forget()
 
 
-def install_key(transport: Transport, key_path: Path) -> None:
-    """Let the key at `key_path` log in to the device. An ed25519 key is made there if there is none."""
-    from opfarm.transports.ssh.keys import authorize
+def install_key(transport: Transport, endpoint: Endpoint, folder: Path) -> Path:
+    """Let one of opfarm's keys in `folder` log in to an ssh device, and return it once it has done so."""
+    from opfarm.transports.ssh.own_key import authorize
 
-    authorize(transport, key_path)
+    address = parse_url(endpoint.url)
+    assert isinstance(address, SshAddress)
+    return authorize(transport, address, endpoint, folder)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO
 
 import paramiko
@@ -15,7 +16,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.transports.call import last_words
 from opfarm.transports.endpoint import Endpoint
-from opfarm.transports.ssh.credentials import Credential, Credentials
+from opfarm.transports.ssh.credentials import CannotSign, Credential, Credentials
 from opfarm.transports.ssh.host_keys import HostKeys
 from opfarm.transports.ssh.limits import LINK_ERRORS, time_limit
 from opfarm.transports.ssh.route import Hop
@@ -41,7 +42,9 @@ class Login:
         self._host_keys = HostKeys(endpoint.known_hosts, hop)
         self._proxy_log: IO[bytes] | None = None
         self._methods: list[str] = []
-        self.credentials = Credentials(hop, endpoint)
+        self._first_steps: list[Credential] = []
+        self._link: paramiko.Transport | None = None
+        self.credentials = Credentials(hop, endpoint, resources)
 
     def open(self) -> paramiko.Transport:
         try:
@@ -65,47 +68,60 @@ class Login:
 
     def _authenticate(self) -> paramiko.Transport:
         link = self._handshake()
-        if self._offer(link, None):
-            return link
-        for credential in self.credentials.offers(self._methods):
+        self._offer(link, None)
+        while not link.is_authenticated():
+            if (credential := self.credentials.next_offer(self._methods)) is None:
+                raise self.credentials.refusal()
             try:
-                accepted = self._offer(link, credential)
+                wants_more = self._offer(link, credential)
+            except CannotSign:
+                link = self._start_again(link)
+                continue
             except LINK_ERRORS:
                 # Servers hang up after a few refusals, and on a person who is slow to type.
-                link.close()
-                link = self._handshake()
-                accepted = self._offer(link, credential)
-            if accepted:
-                return link
-        raise self.credentials.refusal()
+                link = self._start_again(link)
+                wants_more = self._offer(link, credential)
+            if wants_more:
+                self._first_steps.append(credential)
+                self.credentials.note_accepted()
+        return link
+
+    def _start_again(self, lost: paramiko.Transport) -> paramiko.Transport:
+        lost.close()
+        link = self._handshake()
+        for credential in self._first_steps:
+            self._offer(link, credential)
+        return link
 
     def _offer(self, link: paramiko.Transport, credential: Credential | None) -> bool:
+        """Whether the server took it as one step of several."""
+        user, further = self._hop.user, []
         try:
             with time_limit(link, _LOGIN_S):
                 if credential is None:
-                    link.auth_none(self._hop.user)
-                elif isinstance(credential, str):
-                    link.auth_password(self._hop.user, credential)
+                    further = link.auth_none(user)
+                elif not isinstance(credential, str):
+                    further = link.auth_publickey(user, credential)
+                elif "password" in self._hop.methods.intersection(self._methods):
+                    further = link.auth_password(user, credential, fallback=False)
                 else:
-                    link.auth_publickey(self._hop.user, credential)
+                    further = link.auth_interactive(user, partial(_answer, credential))
         except paramiko.BadAuthenticationType as error:
             self._methods = error.allowed_types
         except paramiko.AuthenticationException:
             if not link.is_active():
                 raise EOFError from None
-        return link.is_authenticated()
+        self._methods = further or self._methods
+        return bool(further)
 
     def _handshake(self) -> paramiko.Transport:
-        link = paramiko.Transport(self._dial())
+        link = self._link = paramiko.Transport(self._dial())
         self._resources.callback(link.close)
         link.set_log_channel(_log.name)
         # The time limits here are the only ones, so that a timeout is never taken for a refusal.
         link.banner_timeout = link.handshake_timeout = link.auth_timeout = self._hop.timeout_s + 2 * _LOGIN_S
-        options, expected = link.get_security_options(), self._host_keys.expected_types()
-        options.key_types = sorted(
-            options.key_types,
-            key=lambda name: ("ssh-rsa" if name.startswith("rsa-") else name) not in expected,
-        )
+        options = link.get_security_options()
+        options.key_types = self._host_keys.in_order(options.key_types)
         # GCM needs no second pass for a MAC, which is most of what a large push costs at either end.
         options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
         with time_limit(link, self._hop.timeout_s):
@@ -150,9 +166,14 @@ class Login:
             return "it did not answer in time"
         if isinstance(error, paramiko.ChannelException):
             return f"the jump host could not connect to it ({error.text})"
-        if "protocol banner" in str(error):
+        if isinstance(error, paramiko.SSHException) and self._link and not self._link.remote_version:
             return "what answers there is not an ssh server, or it hung up"
         return getattr(error, "strerror", None) or str(error).rstrip(".") or "it hung up"
+
+
+def _answer(password: str, _title: str, _text: str, prompts: list[tuple[str, bool]]) -> list[str]:
+    """Only a lone prompt is taken to ask for the password."""
+    return [password] if len(prompts) == 1 else [""] * len(prompts)
 
 
 def _end_proxy(process: subprocess.Popen[bytes]) -> None:
