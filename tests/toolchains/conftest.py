@@ -36,6 +36,10 @@ def like_host():
 @pytest.fixture
 def without_zig(monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    folders = (folder for folder in os.get_exec_path() if not shutil.which("zig", path=folder))
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
 
 
 @pytest.fixture
@@ -45,6 +49,7 @@ def sources(monkeypatch, tmp_path):
     folder.mkdir()
     for name in ("runner.h", "runner_core.h", "runner_memory.c"):
         shutil.copy(building.SOURCES / name, folder)
+    shutil.copytree(building.SOURCES / "android", folder / "android")
     (folder / "fail.c").write_text("void runner_fail(const char *stage, const char *format, ...) {}\n")
     (folder / "main.c").write_text("int main(void) { return 0; }\n")
     monkeypatch.setattr(building, "SOURCES", folder)

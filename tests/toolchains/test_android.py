@@ -1,6 +1,7 @@
 """No NDK can be had in the lab, so a script stands in: it builds a "program" that lists its own calls."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -67,9 +68,12 @@ def test_the_newest_whole_ndk_wins_by_number(calls, tmp_path):
     assert calls()[0][0] == str(clangs[1])
 
 
-def test_without_an_ndk_the_error_says_how_to_get_one(calls):
+@pytest.mark.parametrize(
+    "asked", [{"arch": "armv7"}, {"android_api": 23}, {"recipe": replace(ONNXRUNTIME, language="c++")}]
+)
+def test_what_zig_cannot_build_says_how_to_get_an_ndk(calls, asked):
     with pytest.raises(InfrastructureError, match="needs the NDK") as raised:
-        calls()
+        calls(**asked)
 
     assert "sdkmanager" in raised.value.hint
     assert "bin/opfarm-onnxruntime-runner" in raised.value.hint

@@ -156,14 +156,11 @@ def test_a_prebuilt_runner_wins_if_it_suits_the_device(store):
         native_runner(ONNXRUNTIME, bundle_of(store, contents, arch="aarch64", libc="glibc"), phone, store)
 
 
-def test_without_zig_gcc_serves_only_a_device_that_can_load_its_programs(
-    store, sources, like_host, without_zig
-):
-    assert "libc.so.6" in readelf(store, native_runner(DEMO, EMPTY, like_host, store))
-
+def test_a_chosen_compiler_for_a_newer_glibc_is_caught(store, sources, like_host, links):
     with pytest.raises(RuntimeFailure, match=r"needs glibc 2\.\d+, but the device has 2\.17") as raised:
         native_runner(DEMO, EMPTY, like_host.model_copy(update={"libc_version": "2.17"}), store)
-    assert "opfarm[native]" in raised.value.hint
+
+    assert "Unset OPFARM_CC_" in raised.value.hint
 
 
 def test_a_chosen_compiler_for_the_wrong_processor_is_caught(store, sources, like_host, monkeypatch):
@@ -181,22 +178,16 @@ def test_a_chosen_compiler_that_is_no_command_is_named(store, like_host, monkeyp
         native_runner(DEMO, EMPTY, like_host.model_copy(update={"arch": "riscv64"}), store)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "steps"),
-    [
-        (DEMO, ["pip install 'opfarm[native]'", "OPFARM_CC_ARMV7_GLIBC"]),
-        (DEMO_CXX, ["apt install g++-arm-linux-gnueabihf", "OPFARM_CXX_ARMV7_GLIBC"]),
-    ],
-)
-def test_a_missing_compiler_comes_with_the_ways_to_get_one(store, without_zig, monkeypatch, recipe, steps):
+def test_a_missing_cxx_compiler_comes_with_the_ways_to_get_one(store, monkeypatch):
     monkeypatch.setenv("PATH", "")
 
     with pytest.raises(InfrastructureError, match="armv7 glibc") as raised:
         native_runner(
-            recipe, EMPTY, DeviceFacts(arch="armv7", os="linux", work_dir="/w", libc="glibc"), store
+            DEMO_CXX, EMPTY, DeviceFacts(arch="armv7", os="linux", work_dir="/w", libc="glibc"), store
         )
 
-    assert all(step in raised.value.hint for step in steps)
+    assert "apt install g++-arm-linux-gnueabihf" in raised.value.hint
+    assert "OPFARM_CXX_ARMV7_GLIBC" in raised.value.hint
 
 
 def test_a_failed_build_quotes_the_error_keeps_the_log_and_caches_nothing(
@@ -219,8 +210,8 @@ def test_a_bundle_without_what_the_runner_is_built_against_is_named(store, like_
 
 
 def test_a_device_with_an_unknown_libc_is_told_to_bring_a_runner(store):
-    with pytest.raises(RuntimeFailure, match="macos device"):
-        native_runner(DEMO, EMPTY, DeviceFacts(arch="aarch64", os="macos", work_dir="/w"), store)
+    with pytest.raises(RuntimeFailure, match="linux device has none of"):
+        native_runner(DEMO, EMPTY, DeviceFacts(arch="aarch64", os="linux", work_dir="/w"), store)
 
 
 def test_a_cache_that_cannot_be_written_is_named(store, sources, like_host, links, tmp_path):

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opfarm.api.links import Link
 from opfarm.api.options import PathLike
+from opfarm.errors import SpecError
 
 if TYPE_CHECKING:
     from opfarm.bundles.catalog import BundleInfo
+    from opfarm.toolchains.platforms import WrittenRunner
 
 
 class Bundles:
@@ -37,6 +40,27 @@ class Bundles:
         ]
         new = NewBundle.of(sources=read, preset=preset, maven_repository=maven_repository)
         return self._link.call(add_bundle, name, new, progress=progress)
+
+    def build_runner(
+        self,
+        runtime: str,
+        platform: str,
+        output: PathLike | None = None,
+        *,
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> "WrittenRunner":
+        """Build a runner on this machine, and write it to a file or into a folder (default: the current)."""
+        from opfarm.runtimes.registry import runtime_named
+        from opfarm.toolchains.platforms import write_runner
+
+        recipe = runtime_named(runtime).recipe
+        if recipe is None or recipe.language != "c":
+            raise SpecError(
+                f"The {runtime} runner is in C++, and is built against a bundle's headers and libraries.",
+                "Add that bundle, and install the NDK for Android or g++ for Linux. "
+                "The first job that uses the bundle builds the runner.",
+            )
+        return write_runner(recipe, platform, Path(output or "."), self._link.files, progress)
 
     def show(self, name: str) -> "BundleInfo":
         from opfarm.api.operations.bundles import show_bundle

@@ -8,7 +8,7 @@ from opfarm.cli.output import json_option, note, open_farm, show
 
 @click.group()
 def bundle() -> None:
-    """Add, list and remove sets of runtime libraries.
+    """Add, list and remove sets of runtime libraries, and build runners.
 
     \b
     Example:
@@ -29,7 +29,8 @@ def bundle() -> None:
 @click.option(
     "--maven-repository",
     metavar="URL",
-    help="Where AARs come from. Default: OPFARM_MAVEN_REPOSITORY, the mirror in ~/.m2/settings.xml, or mvn.",
+    help="A mirror or folder that AARs come from. Default: OPFARM_MAVEN_REPOSITORY, the mirror in "
+    "~/.m2/settings.xml, or Maven Central.",
 )
 @json_option
 def add(
@@ -50,6 +51,39 @@ def add(
         name, *sources, preset=preset, maven_repository=maven_repository, progress=note
     )
     show(added, as_json, lambda: render_bundle(added))
+
+
+@bundle.command("build-runner")
+@click.argument("runtime")
+@click.option(
+    "--for",
+    "platform",
+    metavar="PLATFORM",
+    required=True,
+    help="android-ARCH, linux-ARCH, linux-ARCH-musl or macos-ARCH, where ARCH is arm64, armv7 or x86_64.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="A file or a folder. Default: opfarm-RUNTIME-runner, which is the name that a bundle needs.",
+)
+@json_option
+def build_runner(runtime: str, platform: str, output: str | None, as_json: bool) -> None:
+    """Build a runtime's native runner, so that a host with no compiler can have it in a bundle.
+
+    \b
+    Example:
+      opfarm bundle build-runner onnxruntime --for android-arm64 -o opfarm-onnxruntime-runner
+    """
+    from opfarm.reports.console import plain
+
+    written = open_farm().bundles.build_runner(runtime, platform, output, progress=note)
+    needs = f" It needs glibc {written.min_glibc} or later." if written.min_glibc else ""
+    name = written.name_in_bundle.removeprefix("bin/")
+    said = f"Wrote {written.path}.{needs}\nTo use it, give `opfarm bundle add` a file named {name}."
+    show(written, as_json, lambda: plain(said))
 
 
 @bundle.command("list")

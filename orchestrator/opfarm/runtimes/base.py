@@ -57,6 +57,9 @@ class Bench(Protocol):
     def shell(self, script: str) -> str:
         """The output of a quick script that only looks at the device."""
 
+    def progress(self, message: str) -> None:
+        """Tell whoever waits for the job what it is doing."""
+
 
 class Driver(ABC):
     """One spec on one device. Making it stages what the rounds need."""

@@ -1,4 +1,4 @@
-"""The Android NDK: where it is, and how it is told what to build for."""
+"""A compiler for Android: the NDK where this host has one, else Zig."""
 
 import os
 import sys
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from opfarm.bundles.binaries import version_key
 from opfarm.errors import InfrastructureError, RuntimeFailure
+from opfarm.toolchains.bionic import API_LEVEL, ZigForAndroid
 from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.zig import zig_compiler
 from opfarm_protocol.facts import DeviceFacts
 
 NDK_VARIABLES = ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK")
@@ -28,7 +30,7 @@ _TRIPLES = {
     "x86": "i686-linux-android",
 }
 # The runners use nothing newer than API 24, so one build serves every phone from Android 7 on.
-_OLDEST_API, _NEWEST_API = 21, 24
+_OLDEST_API, _NEWEST_API = 21, API_LEVEL
 # Android 15 may have 16 KB pages, and then refuses a program that is aligned to 4 KB.
 _LINK_FLAGS = ("-pie", "-Wl,-z,max-page-size=16384")
 _HOW_TO_GET_IT = (
@@ -44,7 +46,16 @@ def android_compiler(recipe: Recipe, facts: DeviceFacts, *, shared_libcxx: bool)
             f"Add a prebuilt {recipe.program} to the bundle.",
         )
     api = max(_OLDEST_API, min(facts.android_api or _NEWEST_API, _NEWEST_API))
-    clang = _find_clang(recipe)
+    clang = _find_clang()
+    if clang is None:
+        if (recipe.language, facts.arch, api) == ("c", "aarch64", API_LEVEL):
+            return zig_compiler(ZigForAndroid)
+        raise InfrastructureError(
+            f"Building the {recipe.name} runner for this Android device needs the NDK, and this host has "
+            "none. Without it, opfarm builds only runners in C, for 64-bit ARM and Android 7 or later.",
+            f"{_HOW_TO_GET_IT} Or add a prebuilt {recipe.program} to the bundle.",
+            retryable=False,
+        )
     target = f"--target={_TRIPLES[facts.arch]}{api}"
     if recipe.language == "c":
         return Compiler((str(clang), target), _LINK_FLAGS)
@@ -53,20 +64,14 @@ def android_compiler(recipe: Recipe, facts: DeviceFacts, *, shared_libcxx: bool)
     return Compiler((f"{clang}++", target), (*_LINK_FLAGS, *libcxx))
 
 
-def _find_clang(recipe: Recipe) -> Path:
+def _find_clang() -> Path | None:
     for variable in NDK_VARIABLES:
         if folder := os.environ.get(variable):
             if clang := _clang_in(Path(folder).expanduser()):
                 return clang
             message = f"{variable} is {folder}, which holds no Android NDK for this host."
-            raise InfrastructureError(message, _HOW_TO_GET_IT, retryable=False)
-    if clang := next(filter(None, map(_clang_in, _usual_folders())), None):
-        return clang
-    raise InfrastructureError(
-        f"Building the {recipe.name} runner for Android needs the NDK, and this host has none.",
-        f"{_HOW_TO_GET_IT} Or add a prebuilt {recipe.program} to the bundle.",
-        retryable=False,
-    )
+            raise InfrastructureError(message, f"Unset it, or get one. {_HOW_TO_GET_IT}", retryable=False)
+    return next(filter(None, map(_clang_in, _usual_folders())), None)
 
 
 def _usual_folders() -> Iterator[Path]:

@@ -14,7 +14,7 @@ from opfarm.bundles.linking import materialize
 from opfarm.errors import InfrastructureError, RuntimeFailure
 from opfarm.home import cache_folder
 from opfarm.store.files import FileStore
-from opfarm.toolchains.compiler import Compiler
+from opfarm.toolchains.compiler import Compiler, Progress
 from opfarm.toolchains.recipe import Recipe
 
 SOURCES = Path(opfarm_agent.__file__).with_name("native")
@@ -29,7 +29,7 @@ def linked_files(recipe: Recipe, bundle: Bundle) -> list[BundleFile]:
     return list(found.values())
 
 
-def build(recipe: Recipe, compiler: Compiler, bundle: Bundle, files: FileStore) -> Path:
+def build(recipe: Recipe, compiler: Compiler, bundle: Bundle, files: FileStore, progress: Progress) -> Path:
     libraries = linked_files(recipe, bundle)
     headers = [file for folder in recipe.include_folders for file in _needed(recipe, bundle, f"{folder}/*")]
     commands = _commands(recipe, compiler, libraries)
@@ -42,11 +42,13 @@ def build(recipe: Recipe, compiler: Compiler, bundle: Bundle, files: FileStore) 
         program.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{program}.lock"):
             if not program.is_file():
+                progress(f"Building the {recipe.name} runner")
                 with tempfile.TemporaryDirectory(dir=program.parent) as scratch:
                     folder = Path(scratch)
                     _link_inputs(
                         folder, libraries, materialize(bundle, files) if libraries or headers else None
                     )
+                    compiler.prepare(folder)
                     for words in commands:
                         _run(recipe, compiler, words, folder, log)
                     _keep(folder / _PROGRAM, program)
@@ -80,18 +82,15 @@ def _commands(recipe: Recipe, compiler: Compiler, libraries: Sequence[BundleFile
         language = ("-x", "c", "-std=gnu11") if is_c else ("-x", "c++", "-std=gnu++17")
         flags = own_flags if is_c == (recipe.language == "c") else []
         objects.append(f"{source}.o")
-        commands.append([*language, "-O2", "-fPIE", *flags, "-c", f"native/{source}", "-o", objects[-1]])
-    link = [*objects, "-s", "-o", _PROGRAM, *compiler.link_flags, *recipe.flags, "-Wl,--no-as-needed"]
-    if libraries:
-        # They may be built on a newer libc than the compiler's; the device's loader resolves what they need.
-        link += ["-Wl,--allow-shlib-undefined", "-Llib", "-Wl,--whole-archive"]
-        link += [*(f"-l:{library.basename}" for library in libraries), "-Wl,--no-whole-archive"]
-    # Before glibc 2.34, a library that starts threads fails in a program that was linked without them.
-    return [*commands, [*link, "-pthread", "-ldl"]]
+        words = [*language, "-O2", "-fPIE", *flags]
+        commands.append(compiler.compile_command(f"native/{source}", words, objects[-1]))
+    names = [library.basename for library in libraries]
+    return [*commands, *compiler.link_commands(objects, names, recipe.flags, _PROGRAM)]
 
 
 def _key(recipe: Recipe, compiler: Compiler, commands: list[list[str]], used: Sequence[BundleFile]) -> str:
-    sources = [*(SOURCES / name for name in (*CORE, *recipe.sources)), *sorted(SOURCES.glob("*.h"))]
+    sources = [SOURCES / name for name in (*CORE, *recipe.sources)]
+    sources += sorted([*SOURCES.glob("*.h"), *SOURCES.glob("android/*.[chS]")])
     ingredients = (
         compiler.command,
         compiler.version(),

@@ -1,18 +1,16 @@
-"""A compiler for a Linux device: the user's choice, else Zig for C, else GCC."""
+"""A compiler for a Linux device: the user's choice, else GCC or, for C, Zig."""
 
-import importlib.util
 import os
 import platform
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 from opfarm.bundles.binaries import version_key
 from opfarm.errors import InfrastructureError, SpecError
-from opfarm.home import cache_folder
 from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.zig import with_zig, zig_compiler
 from opfarm_protocol.facts import DeviceFacts
 
 # How GCC names each processor, how Zig does, and what follows `gnu` or `musl` for both.
@@ -23,28 +21,39 @@ _NEWEST_GLIBC = (2, 34)
 _OLDEST_GLIBC = (2, 17)
 
 
-def linux_compiler(recipe: Recipe, facts: DeviceFacts) -> Compiler:
-    compiler = _chosen(recipe, facts) or _zig(recipe, facts) or _gcc(recipe, facts)
-    if compiler is None:
+def linux_compilers(recipe: Recipe, facts: DeviceFacts) -> list[Compiler]:
+    """In the order in which to try them."""
+    if chosen := _chosen(recipe, facts):
+        return [chosen]
+    gcc = _gcc(recipe, facts)
+    # Not Zig for C++: it brings libc++, and the runtimes' Linux libraries are built on libstdc++.
+    if recipe.language == "c":
+        return with_zig(gcc, _zig(facts))
+    if gcc is None:
         raise InfrastructureError(
-            f"Building the {recipe.name} runner for {facts.arch} {facts.libc} needs a "
-            f"{recipe.language.upper()} compiler, and this host has none for it.",
+            f"Building the {recipe.name} runner for {facts.arch} {facts.libc} needs a C++ compiler, "
+            "and this host has none for it.",
             how_to_get_one(recipe, facts),
             retryable=False,
         )
-    return compiler
+    return [gcc]
+
+
+def linux_compiler(recipe: Recipe, facts: DeviceFacts) -> Compiler:
+    """The one that is tried first."""
+    return linux_compilers(recipe, facts)[0]
 
 
 def how_to_get_one(recipe: Recipe, facts: DeviceFacts) -> str:
+    variable = _variable(recipe, facts)
     if recipe.language == "c":
-        install = "Run `pip install 'opfarm[native]'`"
+        install = f"Unset {variable} so that opfarm chooses a compiler"
     elif facts.libc == "glibc":
         package = "g++" if _is_like_host(facts) else f"g++-{_triple(facts).replace('_', '-')}"
         install = f"Install g++ for it, no newer than the device's system (`apt install {package}`)"
     else:
         install = f"Put {_triple(facts)}-g++ on PATH"
-    variable = _variable(recipe, facts)
-    return f"{install}, name a compiler in {variable}, or add a prebuilt {recipe.program} to the bundle."
+    return f"{install}, name a suitable one in {variable}, or add a prebuilt {recipe.program} to the bundle."
 
 
 def _variable(recipe: Recipe, facts: DeviceFacts) -> str:
@@ -65,23 +74,15 @@ def _chosen(recipe: Recipe, facts: DeviceFacts) -> Compiler | None:
     return Compiler((os.path.abspath(program), *words[1:]))
 
 
-def _zig(recipe: Recipe, facts: DeviceFacts) -> Compiler | None:
-    """Not for C++: Zig brings libc++, and the runtimes' Linux libraries are built on libstdc++."""
-    package = importlib.util.find_spec("ziglang")
-    if recipe.language != "c" or package is None or package.origin is None:
-        return None
+def _zig(facts: DeviceFacts) -> Compiler:
     _, arch, suffix = _names(facts)
     target = f"{arch}-linux-{_ABIS[str(facts.libc)]}{suffix}"
     if facts.libc == "glibc":
         major, minor, *_ = *min(version_key(facts.libc_version or "") or _OLDEST_GLIBC, _NEWEST_GLIBC), 0
         target += f".{major}.{minor}"
-    cache = str(cache_folder() / "zig")
-    return Compiler(
-        (str(Path(package.origin).with_name("zig")), "cc", "-target", target),
-        # For musl Zig links statically by default, and such a program cannot dlopen.
-        link_flags=("-dynamic",) if facts.libc == "musl" else (),
-        environment={"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
-    )
+    # For musl Zig links statically by default, and such a program cannot dlopen.
+    link_flags = ("-dynamic",) if facts.libc == "musl" else ()
+    return zig_compiler(Compiler, "cc", "-target", target, link_flags=link_flags)
 
 
 def _gcc(recipe: Recipe, facts: DeviceFacts) -> Compiler | None:

@@ -13,7 +13,7 @@ from opfarm.models.tflite import MODEL_FILE, input_slots
 from opfarm.runtimes.base import Bench, Driver, Request, Runtime
 from opfarm.runtimes.confinement import check_lone_file
 from opfarm.runtimes.diagnosis import Signature
-from opfarm.runtimes.litert.driver import BACKENDS, NEWEST_VERSION, LiteRtDriver, collate_round
+from opfarm.runtimes.litert.driver import BACKENDS, NEWEST_VERSION, RECIPE, LiteRtDriver, collate_round
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
@@ -27,6 +27,7 @@ _ANDROID_VERSION = "2.1.6"
 
 class LiteRT(Runtime):
     name = "litert"
+    recipe = RECIPE
     user_options = ("signature", "xnnpack")
     failures = (
         Signature(

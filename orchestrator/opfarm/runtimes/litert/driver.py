@@ -25,7 +25,6 @@ OLDEST_VERSION = "2.1.6"
 NEWEST_VERSION = "2.4.1"
 """The runner declares LiteRT's interface itself, so it is known to be right only between these."""
 
-_LIBRARY = "libLiteRt.so"
 _HOW_TO_BUNDLE = (
     f"Run `opfarm bundle add litert ai-edge-litert=={NEWEST_VERSION}`, then pass `--bundle litert`."
 )
@@ -49,11 +48,13 @@ class LiteRtDriver(Driver):
         version = bundle.components.get("litert")
         runtime = RuntimeInfo(name=spec.runtime, version=version, runner="native", options=dict(spec.options))
         self.setup = Setup(runtime=runtime, warnings=_check_version(bundle.name, version))
+        self._suffix = ".dylib" if bench.facts.os == "macos" else ".so"
+        self._library = f"libLiteRt{self._suffix}"
         folder = None if bundle.name == SYSTEM else f"{self._stage_libraries()}/lib"
         self._library_folders = [folder] if folder else []
         runner = native_runner(RECIPE, bundle, bench.facts, bench.files)
         self._launch = [f"{bench.stage('agent', [runner])}/{runner.name}"]
-        self._launch += ["--library", f"{folder}/{_LIBRARY}" if folder else _LIBRARY]
+        self._launch += ["--library", f"{folder}/{self._library}" if folder else self._library]
         self._launch += input_arguments(spec.inputs, bench.stage("inputs", [i.file for i in spec.inputs]))
         self._launch += ["--model", f"{bench.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
         if "signature" in spec.options:
@@ -87,13 +88,13 @@ class LiteRtDriver(Driver):
         return self.bench.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
 
     def _stage_libraries(self) -> str:
-        roots = self.bundle.matching(f"lib/{_LIBRARY}")
+        roots = self.bundle.matching(f"lib/{self._library}")
         if not roots:
             raise RuntimeFailure(
-                f"The bundle {self.bundle.name} has no {_LIBRARY} for this device.", _HOW_TO_BUNDLE
+                f"The bundle {self.bundle.name} has no {self._library} for this device.", _HOW_TO_BUNDLE
             )
         if self.spec.backend == "gpu":
-            roots += self.bundle.matching("lib/libLiteRt*Accelerator.so")
+            roots += self.bundle.matching(f"lib/libLiteRt*Accelerator{self._suffix}")
         libraries = with_dependencies(self.bundle, roots)
         check_loadable(self.bundle, libraries, self.bench.facts)
         return self.bench.stage("libraries", libraries)
