@@ -15,7 +15,6 @@ RunnerKind = Literal["python", "native"]
 
 USUAL_TIMEOUT_S = 1800
 LONGEST_S = 10**7
-_LONGEST_TEXT = 4096
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,7 @@ def _whole(least: int, most: int) -> Domain:
 
 def _seconds(most: int, *, zero: bool = False) -> Domain:
     wanted = f"seconds {'from 0' if zero else 'above 0 and up'} to {most:,}"
-    return Domain(
-        "seconds", wanted, lambda s: isinstance(s, int | float) and 0 <= s <= most and (zero or s > 0)
-    )
+    return Domain("seconds", wanted, lambda s: isinstance(s, float) and 0 <= s <= most and (zero or s > 0))
 
 
 def _one_of(literal: object) -> Domain:
@@ -60,23 +57,15 @@ def _one_of(literal: object) -> Domain:
 
 
 _SWITCH = Domain("switch", "true or false", lambda value: isinstance(value, bool))
-_TEXT = Domain(
-    "text",
-    f"text of at most {_LONGEST_TEXT:,} characters",
-    lambda value: isinstance(value, str) and len(value) <= _LONGEST_TEXT,
-)
+_TEXT = Domain("text", "text of at most 4,096 characters", lambda t: isinstance(t, str) and len(t) <= 4096)
 _PERCENT = Domain(
-    "percent",
-    "more than 0% and less than 100%, such as 1%, which is 0.01 in Python and JSON",
-    lambda value: isinstance(value, float) and 0 < value < 1,
+    "percent", "a fraction between 0 and 1 (100%)", lambda p: isinstance(p, float) and 0 < p < 1
 )
-_CELSIUS = Domain(
-    "celsius", "degrees above 0 and below 150", lambda value: isinstance(value, float) and 0 < value < 150
-)
+_CELSIUS = Domain("celsius", "degrees above 0 and below 150", lambda c: isinstance(c, float) and 0 < c < 150)
 _CLUSTER = Domain(
     "word",
     "little, big, prime or a cluster's number",
-    lambda value: isinstance(value, str) and re.fullmatch(r"little|big|prime|[0-9]{1,3}", value),
+    lambda name: isinstance(name, str) and re.fullmatch(r"little|big|prime|[0-9]{1,3}", name),
 )
 LABELS = replace(_TEXT, most_pairs=100)
 

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison
 from opfarm.api.jobs import Jobs, OnUpdate, id_of, submit_spec
@@ -12,7 +11,6 @@ from opfarm.api.operations.comparisons import check_limits, compare_jobs
 from opfarm.api.operations.jobs import job_spec
 from opfarm.api.options import PathLike, RunOptions, split_run_options
 from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.scheduling.queue import Ticket
 from opfarm_protocol.result import Result
 from opfarm_protocol.spec import JobSpec
 
@@ -79,7 +77,7 @@ class Comparisons:
         b: Comparand | None,
         vary: Mapping[str, Sequence[str | int | None]],
         options: RunOptions,
-    ) -> tuple[JobSpec, Ticket]:
+    ) -> tuple[JobSpec, dict[str, Any]]:
         from opfarm.comparing.pairing import pair_files, pair_with_stored
 
         if b is None and not vary:
@@ -89,11 +87,11 @@ class Comparisons:
             )
         sides = [a, a if b is None else b]
         files = [side for side in sides if not isinstance(side, Result) and _as_job(side) is None]
-        request, ticket = split_run_options(files[0], None, options)
+        request, queueing = split_run_options(files[0], None, options)
         job = _as_job(sides[0]) or _as_job(sides[1])
         if job is None:
             other, _ = split_run_options(files[1], None, options)
-            return pair_files(request, other, vary, self._link.files), ticket
+            return pair_files(request, other, vary, self._link.files), queueing
         if vary:
             raise SpecError(
                 "A job runs again as it was, so --vary cannot apply to it.",
@@ -101,7 +99,7 @@ class Comparisons:
             )
         stored, device = self._stored_spec(job), self._jobs.show(job).device
         spec = pair_with_stored(stored, request, set(options), self._link.files, stored_is_a=bool(_as_job(a)))
-        return spec, replace(ticket, selector=device.name) if device and "device" not in options else ticket
+        return spec, {"device": device.name, **queueing} if device else queueing
 
     def _stored_spec(self, job: str) -> JobSpec:
         spec = self._link.call(job_spec, job)

@@ -4,7 +4,7 @@ import builtins
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from opfarm.api.links import Link
 from opfarm.api.operations import jobs
@@ -13,7 +13,6 @@ from opfarm.api.options import PathLike
 from opfarm.api.waiting import OnUpdate as OnUpdate
 from opfarm.api.waiting import wait_for_jobs
 from opfarm.errors import SpecError
-from opfarm.scheduling.queue import Ticket
 from opfarm.scheduling.takedowns import Block
 from opfarm.suggestions import suggest
 from opfarm_protocol.result import Result, Status
@@ -27,17 +26,11 @@ def id_of(job: JobRef) -> str:
     return job if isinstance(job, str) else job.id
 
 
-def submit_spec(link: Link, spec: JobSpec, ticket: Ticket) -> list[Result]:
+def submit_spec(link: Link, spec: JobSpec, queueing: dict[str, Any]) -> list[Result]:
     """Over a network there is always a key, so that a request whose answer was lost can be sent again."""
-    key = ticket.idempotency_key
-    new = NewJob.of(
-        spec=spec,
-        device=ticket.selector,
-        each=ticket.each,
-        priority=ticket.priority,
-        labels=dict(ticket.labels),
-        idempotency_key=str(uuid.uuid4()) if key is None and link.store is None else key,
-    )
+    new = NewJob.of(spec=spec, **queueing)
+    if new.idempotency_key is None and link.store is None:
+        new.idempotency_key = str(uuid.uuid4())
     return link.call(jobs.submit_jobs, new)
 
 

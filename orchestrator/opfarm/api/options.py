@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from opfarm.runtimes.options import check_options
-from opfarm.scheduling.queue import Each, Ticket
+from opfarm.scheduling.queue import Each
 from opfarm_protocol.options import JOB_OPTIONS, Level, RunnerKind
 
 if TYPE_CHECKING:
@@ -62,26 +61,23 @@ def as_text(pairs: Mapping[str, object]) -> dict[str, str]:
     return {key: str(value) for key, value in pairs.items()}
 
 
-def split_run_options(model: PathLike, each: Each | None, options: RunOptions) -> tuple["RunRequest", Ticket]:
+def split_run_options(
+    model: PathLike, each: Each | None, options: RunOptions
+) -> tuple["RunRequest", dict[str, Any]]:
+    """What is to run, and the fields of `NewJob` that say how it is queued."""
     import numpy as np  # Most commands do without it.
 
     from opfarm.scheduling.request import RunRequest
 
     check_options(list(options), {*JOB_OPTIONS, *RunOptions.__annotations__}, "A job")
-    given: dict[str, Any] = {**options, "model": local_path(model), "each": each}
-    inputs = given.get("inputs", ())
+    given: dict[str, Any] = {**options, "each": each}
+    given |= {name: as_text(given.get(name, {})) for name in ("options", "labels")}
+    inputs = given.pop("inputs", ())
     if isinstance(inputs, str | os.PathLike):
         inputs = [(None, inputs)]
-    given["inputs"] = [
+    arrays = [
         (name, local_path(value) if isinstance(value, str | os.PathLike) else np.asarray(value))
         for name, value in (inputs.items() if isinstance(inputs, Mapping) else inputs)
     ]
-    given["options"] = as_text(given.get("options", {}))
-    given["labels"] = as_text(given.get("labels", {}))
-    if "device" in given:
-        given["selector"] = given["device"]
-
-    def taken_by(kind: Any) -> dict[str, Any]:
-        return {field.name: given[field.name] for field in fields(kind) if field.name in given}
-
-    return RunRequest(**taken_by(RunRequest)), Ticket(**taken_by(Ticket))
+    asked = {name: given.pop(name) for name in JOB_OPTIONS if name in given}
+    return RunRequest(local_path(model), arrays, **asked), given

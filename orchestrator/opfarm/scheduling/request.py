@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -30,7 +31,7 @@ class RunRequest(JobOptions):
 def checked_option(name: str, value: object) -> Any:
     """The value as its option's type, so that `"4"` is 4, if it is within the option's limits."""
     if value is None:
-        return JOB_OPTIONS[name].default
+        return copy(JOB_OPTIONS[name].default)
     with suppress(ValidationError):  # The refusal says it better.
         value = _adapter(name).validate_python(value)
     if refusal := JOB_OPTIONS[name].refusal(value):
