@@ -48,7 +48,7 @@ def zig_in_index(without_zig, tmp_path, monkeypatch):
     ("runtime", "platform", "arch", "libc"),
     [
         ("litert", "android-arm64", "aarch64", "bionic"),
-        ("onnxruntime", "linux-arm64-musl", "aarch64", "musl"),
+        ("onnxruntime", "linux-arm64", "aarch64", "glibc"),
         ("onnxruntime", "macos-arm64", "aarch64", "darwin"),
         ("litert", "macos-x86_64", "x86_64", "darwin"),
     ],

@@ -10,7 +10,7 @@ from opfarm.bundles.binaries import version_key
 from opfarm.errors import InfrastructureError, SpecError
 from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.recipe import Recipe
-from opfarm.toolchains.zig import with_zig, zig_compiler
+from opfarm.toolchains.zig import NO_HELPERS, with_zig, zig_compiler
 from opfarm_protocol.facts import DeviceFacts
 
 # How GCC names each processor, how Zig does, and what follows `gnu` or `musl` for both.
@@ -81,7 +81,8 @@ def _zig(facts: DeviceFacts) -> Compiler:
         major, minor, *_ = *min(version_key(facts.libc_version or "") or _OLDEST_GLIBC, _NEWEST_GLIBC), 0
         target += f".{major}.{minor}"
     # For musl Zig links statically by default, and such a program cannot dlopen.
-    link_flags = ("-dynamic",) if facts.libc == "musl" else ()
+    dynamic = ("-dynamic",) if facts.libc == "musl" else ()
+    link_flags = (*dynamic, *(NO_HELPERS if facts.arch in ("aarch64", "x86_64") else ()))
     return zig_compiler(Compiler, "cc", "-target", target, link_flags=link_flags)
 
 

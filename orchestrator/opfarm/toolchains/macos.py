@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from opfarm.errors import RuntimeFailure
 from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.recipe import Recipe
-from opfarm.toolchains.zig import with_zig, zig_compiler
+from opfarm.toolchains.zig import NO_HELPERS, with_zig, zig_compiler
 from opfarm_protocol.facts import DeviceFacts
 
 APPLE_CC, XCODE_SELECT = "/usr/bin/cc", "/usr/bin/xcode-select"
 _APPLE_ARCHES = {"aarch64": "arm64", "x86_64": "x86_64"}
 _OLDEST_MACOS = "11.0"
-# Zig would spend half a minute on helper libraries of its own, which the runners do not call.
-_NO_HELPERS = ("-O2", "-rtlib=none", "-fno-sanitize=undefined")
 
 
 class MacCompiler(Compiler):
@@ -36,7 +34,7 @@ def macos_compilers(recipe: Recipe, facts: DeviceFacts) -> list[Compiler]:
     target = ("-arch", _APPLE_ARCHES[facts.arch], f"-mmacosx-version-min={_OLDEST_MACOS}")
     apples = MacCompiler((APPLE_CC, *target)) if _has_developer_tools() else None
     zig_target = f"{facts.arch}-macos.{_OLDEST_MACOS}"
-    return with_zig(apples, zig_compiler(MacCompiler, "cc", "-target", zig_target, link_flags=_NO_HELPERS))
+    return with_zig(apples, zig_compiler(MacCompiler, "cc", "-target", zig_target, link_flags=NO_HELPERS))
 
 
 def _has_developer_tools() -> bool:

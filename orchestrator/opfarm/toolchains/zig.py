@@ -14,6 +14,8 @@ from opfarm.home import cache_folder
 from opfarm.toolchains.compiler import Compiler, Progress
 
 PACKAGE, FETCHED_VERSION = "ziglang", "0.17.1"
+NO_HELPERS = ("-O2", "-rtlib=none", "-fno-sanitize=undefined")
+"""Without these a first link spends half a minute on libraries that no 64-bit runner calls."""
 _OLDEST_VERSION = (0, 13)
 
 C = TypeVar("C", bound=Compiler)
