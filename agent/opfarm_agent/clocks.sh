@@ -8,16 +8,43 @@ fixed_performance() { # true|false. It is silent when it works, so any word is t
     said=$(cmd power set-fixed-performance-mode-enabled "$1" </dev/null 2>&1) && [ -z "$said" ]
 }
 
+clock_limits() { show "$policies"/policy*/scaling_min_freq "$policies"/policy*/scaling_max_freq; }
+
+# The power HAL acts in its own time, on one policy after another.
+limits_move_from() { # LIMITS
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        now_limits=$(clock_limits)
+        sleep 0.05
+        [ "$now_limits" = "$1" ] || return 0
+    done
+    return 1
+}
+
+# A power HAL can agree and do nothing, so only limits that move are believed. One that did nothing is
+# not asked again in this attempt.
 hold_fixed_performance() {
-    has cmd && echo "$boot fixed-performance" >"$undo" || return 1
+    usual_limits=$(clock_limits)
+    has cmd && [ -n "$usual_limits" ] && [ ! -e "$mine/mode-does-nothing" ] || return 1
+    echo "$boot fixed-performance" >"$undo" || return 1
     fixed_performance true || { rm -f "$undo" && return 1; }
+    limits_move_from "$usual_limits" && return
+    echo >"$mine/mode-does-nothing"
+    fixed_performance false && rm -f "$undo"
+    return 1
+}
+
+# It waits, or the next round would take the held limits for the usual ones.
+release_fixed_performance() {
+    held_limits=$(clock_limits)
+    fixed_performance false || return 1
+    limits_move_from "$held_limits" || true
 }
 
 hold_governors() {
     for governor in "$policies"/policy*/scaling_governor; do
         [ -w "$governor" ] && read -r usual <"$governor" || return 1
         echo "$boot governor $usual ${governor#"$policies"/}" >>"$undo" || return 1
-        echo performance >"$governor" || return 1
+        echo performance >"$governor" && read -r current <"$governor" && [ "$current" = performance ] || return 1
     done
 }
 
@@ -34,7 +61,7 @@ hold_clocks() { # Prints how they are held, if they are.
 
 undo_change() { # WHAT [USUAL GOVERNOR]. A governor that someone else has set since is left to them.
     case $1 in
-    fixed-performance) fixed_performance false ;;
+    fixed-performance) release_fixed_performance ;;
     governor) read -r current <"$policies/$3" && { [ "$current" != performance ] || echo "$2" >"$policies/$3"; } ;;
     esac
 }

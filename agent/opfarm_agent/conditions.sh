@@ -21,10 +21,10 @@ show_time() {
     echo "at $now"
 }
 
-show_service() { # NAME
+show_service() { # NAME [ARGUMENT...]
     has dumpsys || return 0
     echo "service $1"
-    dumpsys "$1" 2>/dev/null </dev/null
+    dumpsys "$@" 2>/dev/null </dev/null
     echo
 }
 
@@ -58,11 +58,12 @@ op_survey() { # IDLE_S: all that the device shows, and its load over IDLE_S unle
     for zone in "$sysroot"/sys/class/thermal/thermal_zone*; do show "$zone/type" "$zone/temp"; done
     for cooler in "$sysroot"/sys/class/thermal/cooling_device*; do show "$cooler/type" "$cooler/cur_state"; done
     for policy in "$sysroot"/sys/devices/system/cpu/cpufreq/policy*; do
-        show "$policy/related_cpus" "$policy/scaling_cur_freq" "$policy/scaling_max_freq"
+        show "$policy/related_cpus" "$policy/scaling_cur_freq" "$policy/scaling_max_freq" "$policy/cpuinfo_max_freq"
     done
     for supply in "$sysroot"/sys/class/power_supply/*; do
         show "$supply/type" "$supply/scope" "$supply/present" "$supply/capacity" "$supply/status"
     done
     show_service thermalservice
     show_service battery
+    show_service deviceidle get screen # One word, where `dumpsys power` prints hundreds of lines.
 }

@@ -2,8 +2,8 @@
 #
 #   sh supervisor.sh WORK_DIR SCOPE TOKEN ATTEMPT OPERATION [ARGUMENT...]
 #
-# POSIX sh for mksh with toybox, BusyBox and dash. It needs neither flock nor setsid, reads no wall clock,
-# and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
+# POSIX sh for mksh with toybox, BusyBox, dash and macOS. It needs no flock, setsid or /proc, reads no wall
+# clock, and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
 
 PROTOCOL=1
 SUPERSEDED=90
@@ -15,9 +15,10 @@ shift 5
 mine=$work/attempts/$attempt
 boot=unknown uptime_s=0
 {
-    read -r boot </proc/sys/kernel/random/boot_id
+    read -r boot </proc/sys/kernel/random/boot_id || boot=$(PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid)
     IFS=. read -r uptime_s _ </proc/uptime
 } 2>/dev/null
+boot=${boot:-unknown}
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
@@ -37,11 +38,26 @@ overwrite() { echo "$2" 1<>"$1"; } # FILE LINE
 
 inspect() { # PID: sets $parent and $stamp, or fails if it has ended
     parent='' stamp=$1:0:$boot
-    [ -d /proc/self ] || { kill -0 "$1" 2>/dev/null; return; }
+    [ -d /proc/self ] || { inspect_with_ps "$1"; return; }
     { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return 1
     set -- "$1" ${stat##*) }
     parent=$3 stamp=$1:${21}:$boot
     [ "$2" != Z ]
+}
+
+# macOS has no /proc. The start is a date, which must read the same in every locale and time zone.
+inspect_with_ps() { # PID
+    set -- "$1" $(LC_ALL=C TZ=UTC0 ps -o ppid= -o stat= -o lstart= -p "$1" 2>/dev/null)
+    [ $# -ge 8 ] || { kill -0 "$1" 2>/dev/null; return; }
+    parent=$2 stamp=$1:$8$5$6-$7:$boot
+    [ "${3#Z}" = "$3" ]
+}
+
+list_processes() { # Prints "PID PARENT" for each
+    [ -d /proc/self ] || { ps -A -o pid= -o ppid= 2>/dev/null; return; }
+    for entry in /proc/[0-9]*; do
+        if inspect "${entry#/proc/}"; then echo "${entry#/proc/} $parent"; fi
+    done
 }
 
 # From a subshell, because qemu-user makes up the /proc entry of the process that asks.
@@ -54,11 +70,11 @@ noted_lives() { # FILE: sets $noted
 }
 
 # In this order: a runner notes itself, then leaves if its supervisor is gone. So none is missed.
-round_lives() { noted_lives "$1/supervisor" || noted_lives "$1/runner"; }
+round_lives() { [ ! -e "$1/ended" ] && { noted_lives "$1/supervisor" || noted_lives "$1/runner"; }; }
 
 device_is_idle() {
     for running in "$work"/attempts/*/control/*; do
-        [ -e "$running/ended" ] || ! round_lives "$running" || return 1
+        ! round_lives "$running" || return 1
     done
 }
 
@@ -67,10 +83,11 @@ kill_tree() { # PID
     kill -STOP "$1" 2>/dev/null
     while [ -n "$grown" ]; do
         grown=''
-        for entry in /proc/[0-9]*; do
-            pid=${entry#/proc/}
+        set -- $(list_processes)
+        while [ $# -ge 2 ]; do
+            pid=$1 parent=$2
+            shift 2
             case $doomed in *" $pid "*) continue ;; esac
-            inspect "$pid" && [ -n "$parent" ] || continue
             case $doomed in *" $parent "*)
                 kill -STOP "$pid" 2>/dev/null
                 doomed="$doomed$pid " grown=yes
@@ -90,10 +107,11 @@ stop_attempt() { # ATTEMPT_FOLDER
     for control in "$1"/control/*; do
         tries=0
         while round_lives "$control" && [ $tries -lt 100 ]; do
-            [ -e "$control/ended" ] || end_runner "$control" stopped
+            end_runner "$control" stopped
             sleep 0.05
             tries=$((tries + 1))
         done
+        [ ! -e "$control/ended" ] || continue # Its supervisor has waited for them.
         for companion in watchdog sampler; do
             if noted_lives "$control/$companion"; then kill_tree "${noted%%:*}"; fi
         done
@@ -330,11 +348,32 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     [ $code -eq 0 ] || read -r reason <"$control/reason"
     # A runner that died in mid-line must not take this record with it.
     [ $code -eq 0 ] || echo >>"$round/records.jsonl"
-    record 1 "\"kind\":\"exit\",\"code\":$code,\"reason\":\"${reason:-exited}\""
+    unpinned=''
+    if read -r why <"$control/unpinned"; then unpinned=",\"unpinned\":\"$why\""; fi
+    record 1 "\"kind\":\"exit\",\"code\":$code,\"reason\":\"${reason:-exited}\"$unpinned"
     if has flock; then flock -u 9 9>&9; fi
     printf '' >"$control/ended"
     # Whatever the runner left behind is in our process group, if we lead one.
     kill -KILL -$$
+}
+
+# For a round's script: pins a program that may not pin itself. The exit record tells of a failure.
+pin_with_taskset() { # MASK
+    why=absent spinner='' tries=0
+    while has taskset; do
+        said=$(LC_ALL=C taskset -p "$1" $$ 2>&1 >/dev/null) && why='' && break
+        case $said in *"Invalid argument"*) why=unavailable ;; *) why=failed && echo "$said" && break ;; esac
+        tries=$((tries + 1))
+        [ $tries -le 40 ] || break
+        # Qualcomm's core_ctl pauses an idle core, and brings it back for a thread that fills a slower one.
+        if [ -z "$spinner" ]; then
+            while kill -0 $$; do :; done 2>/dev/null &
+            spinner=$!
+        fi
+        sleep 0.05
+    done
+    [ -z "$spinner" ] || { kill -KILL $spinner && wait $spinner; } 2>/dev/null
+    [ -z "$why" ] || { echo "$why" >"$control/unpinned" && return 1; }
 }
 
 op_become() { # ROUND
@@ -387,7 +426,7 @@ print_spool() { # ROUND LINES
         trap 'woken=yes' USR1
         (flock -s 7 7<&7 && lives "$me" && kill -USR1 $$) 7<"$control/running" </dev/null >/dev/null 2>&1 &
     fi
-    while [ ! -e "$control/ended" ] && round_lives "$control"; do
+    while round_lives "$control"; do
         cat <&3 || exit 1
         echo >&2 || exit 1 # Shows the host that the link is alive, and us that the host is.
         sleep $nap_s </dev/null >/dev/null 2>&1 &

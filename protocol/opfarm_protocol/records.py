@@ -29,6 +29,10 @@ class Hello(Record):
     program: str
 
 
+class Pinned(Record):
+    """The runner has pinned itself to the CPUs in `OPFARM_CPUS`."""
+
+
 class RuntimeOpened(Record):
     version: str | None = None
     components: dict[str, str] = {}
@@ -52,6 +56,8 @@ class FirstInference(Record):
 class Samples(Record):
     phase: Literal["warmup", "timed"]
     times_ns: list[Nanoseconds]
+    cpus: list[NonNegativeInt] = []
+    """Where the runner's own thread was at the end of these inferences."""
 
 
 class OutputWritten(Record):
@@ -68,7 +74,10 @@ class Memory(Record):
 
 class Failed(Record):
     stage: str
-    """`usage`, `library`, `provider`, `options`, `load`, `input`, `run` or `output`."""
+    """`usage`, `library`, `provider`, `options`, `load`, `input`, `run` or `output`.
+
+    Pinning fails with `cpus` if none of them is available, and else with `pin`.
+    """
     message: str
 
 
@@ -82,10 +91,13 @@ class Exited(Record):
     code: int
     reason: str
     """`exited`, `timeout` or `stopped`."""
+    unpinned: str | None = None
+    """Why `taskset` did not pin the runner: `absent`, `unavailable` (the CPUs were) or `failed`."""
 
 
 KINDS: dict[str, type[Record]] = {
     "hello": Hello,
+    "pinned": Pinned,
     "runtime": RuntimeOpened,
     "loaded": Loaded,
     "partition": Placed,

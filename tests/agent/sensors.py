@@ -19,6 +19,7 @@ BOARD = {
     f"{POLICY}/related_cpus": "0 1 2 3",
     f"{POLICY}/scaling_cur_freq": 1800000,
     f"{POLICY}/scaling_max_freq": 2000000,
+    f"{POLICY}/cpuinfo_max_freq": 2000000,
     f"{POLICY}/scaling_governor": "schedutil",
     f"{BATTERY}/type": "Battery",
     f"{BATTERY}/capacity": 80,
@@ -47,13 +48,19 @@ BATTERY_SERVICE = """Current Battery Service state:
   scale: 100
   temperature: 280
 """
-CMD = '#!/bin/sh\necho "$*" >>"${0%/bin/*}/cmd.log"'
+IDLE_CMD = '#!/bin/sh\necho "$*" >>"${0%/bin/*}/cmd.log"'
+"""A power HAL that agrees and does nothing."""
+CMD = f"""{IDLE_CMD}
+[ "$3" = true ] && khz=1400000 || khz=2000000
+echo $khz 1<>"${{0%/bin/*}}/{POLICY}/scaling_max_freq"
+"""
 
 
 def dumpsys(throttled_round):
     """Reports throttling for as long as that round lasts."""
     return f"""#!/bin/sh
 [ "$1" != battery ] || {{ echo "{BATTERY_SERVICE}"; exit; }}
+[ "$*" != "deviceidle get screen" ] || {{ echo false; exit; }}
 status=0
 for control in "${{0%/sysroot/*}}"/attempts/*/control/{throttled_round}; do
     [ ! -d "$control" ] || [ -e "$control/ended" ] || status=2

@@ -100,6 +100,17 @@ def test_peak_memory_counts_a_tensor_that_is_gone_by_the_end(runner, tmp_path):
     assert peak_bytes(25_000_000) - peak_bytes(1) == pytest.approx(100_000_000, rel=0.25)
 
 
+def test_peak_memory_counts_what_is_in_swap(runner, network, tmp_path):
+    """This machine has no swap, so a file in the kernel's format stands in for /proc/self/status."""
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        unavailable("this machine allows no user namespace")
+    status = tmp_path / "status"
+    status.write_text("VmHWM:\t    5790 kB\nVmRSS:\t    5000 kB\nVmSwap:\t    1275 kB\n")
+    wrapper = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /proc/$$/status && exec "$@"', status]
+
+    assert runner(*network, wrapper=wrapper).one(Memory).peak_memory_bytes == 6275 * 1024
+
+
 def test_each_open_dma_buffer_counts_once(runner, network, tmp_path):
     """No driver here exports a dma-buf, so files in the kernel's format stand in for /proc/self/fdinfo."""
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:

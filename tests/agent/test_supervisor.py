@@ -33,8 +33,8 @@ class Attempt:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def launch(self, script, name="r", timeout_s=300, sources="", hold="", cpus=None):
-        script = runner_script(Command(["sh", "-c", script]), cpus)
+    def launch(self, script, name="r", timeout_s=300, sources="", hold="", cpus=None, writes_records=True):
+        script = runner_script(Command(["sh", "-c", script], writes_records=writes_records), cpus)
         return self("launch", name, timeout_s, script, sources, hold)
 
     def read(self, path):
@@ -185,6 +185,47 @@ def test_a_runner_is_pinned_and_its_clocks_are_held_only_while_it_runs(attempt):
     assert attempt.read(f"{OUTPUT}/log.txt").split() == ["performance", "Cpus_allowed_list:", str(cpu)]
     assert attempt.read(f"{OUTPUT}/conditions").startswith("held cpufreq")
     assert attempt.read(GOVERNOR) == "schedutil\n"
+
+
+def refusing_taskset(attempt, times):
+    """Refuses as the kernel does for a paused core, and then is the real one."""
+    real = attempt.device.shell("command -v taskset").strip()
+    refuse = 'echo "taskset: failed to set $3\'s affinity: Invalid argument" >&2; exit 1'
+    count = f'echo >>"$0.tries"; [ $(wc -l <"$0.tries") -gt {times} ]'
+    script = f'#!/bin/sh\n{count} || {{ {refuse}; }}\nexec {real} "$@"'
+    sensors.install(attempt.device, attempt.work, {"bin/taskset": script})
+
+
+@pytest.mark.parametrize("attempt", ["phone"], indirect=True)
+def test_a_users_program_is_pinned_once_a_paused_core_is_back(attempt):
+    refusing_taskset(attempt, 2)
+    cpu = max(os.sched_getaffinity(0))
+
+    attempt.launch("grep Cpus_allowed_list /proc/$$/status", cpus=[cpu], writes_records=False)
+
+    assert "unpinned" not in attempt.follow()[-1]
+    assert attempt.read(f"{OUTPUT}/log.txt").split() == ["Cpus_allowed_list:", str(cpu)]
+
+
+@pytest.mark.parametrize("attempt", ["phone"], indirect=True)
+def test_a_users_program_that_cannot_be_pinned_never_starts(attempt):
+    attempt.launch("echo started", cpus=[os.cpu_count() + 1], writes_records=False)
+
+    assert attempt.follow()[-1]["unpinned"] == "unavailable"
+    assert attempt.read(f"{OUTPUT}/log.txt") == ""
+    attempt.device.wait_until_idle()
+
+
+def test_a_power_hal_that_moves_no_limit_is_not_believed_nor_asked_again(attempt):
+    files = {path: text for path, text in sensors.BOARD.items() if "governor" not in path}
+    sensors.install(attempt.device, attempt.work, {**files, "bin/cmd": sensors.IDLE_CMD})
+
+    for name in ("r", "r2"):
+        attempt.launch("true", name, hold="hold")
+        attempt.follow(name)
+
+    assert attempt.read(f"{OUTPUT}/conditions").startswith("at ")
+    assert attempt.read("sysroot/cmd.log").split()[2::3] == ["true", "false"]
 
 
 def test_clocks_are_restored_with_no_host_after_the_supervisor_is_killed(attempt):

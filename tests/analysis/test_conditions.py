@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opfarm.analysis.conditions import Battery, Sample, as_series, read_trace
+from opfarm.analysis.conditions import Battery, Sample, as_series, ceilings_of, read_trace
 from opfarm.analysis.steadiness import drift_of, slice_run
 from opfarm_protocol.conditions import Reading
 from tests.agent.sensors import BATTERY, BATTERY_SERVICE, BOARD, COOLER, POLICY, THERMAL_SERVICE, ZONE
@@ -29,10 +29,53 @@ def test_an_active_cooler_or_a_lowered_top_clock_is_throttling(change):
     assert Sample(printed(BOARD | change)).reading(SENSORS).throttled
 
 
-def test_fixed_performance_mode_may_lower_the_top_clock():
-    text = "held fixed-performance\n" + printed(BOARD | {f"{POLICY}/scaling_max_freq": 1_400_000})
-    trace = read_trace(text, SENSORS)
-    assert (trace.clocks_held, trace.readings[0].throttled) == ("fixed-performance", False)
+def under(*ceilings_khz):
+    return "".join(printed(BOARD | {f"{POLICY}/scaling_max_freq": khz}) for khz in ceilings_khz)
+
+
+def test_fixed_performance_mode_sets_a_new_ceiling_below_which_is_still_throttling():
+    trace = read_trace("held fixed-performance\n" + under(1_400_000, 1_400_000, 1_100_000), SENSORS)
+    assert trace.clocks_held == "fixed-performance"
+    assert [reading.throttled for reading in trace.readings] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("before_khz", "head", "during_khz", "capped"),
+    [
+        (1_200_000, "", 1_200_000, True),
+        (1_200_000, "", 2_000_000, False),
+        (1_999_000, "", 1_999_000, False),
+        (2_000_000, "held fixed-performance\n", 1_400_000, False),
+        (1_200_000, "held fixed-performance\n", 1_100_000, True),
+    ],
+)
+def test_a_ceiling_is_a_cap_unless_holding_the_clocks_made_it(before_khz, head, during_khz, capped):
+    sensors = Sample(under(before_khz)).sensors()
+    (ceiling,) = ceilings_of([read_trace(head + under(during_khz), sensors)], sensors)
+    assert (ceiling.ceiling_khz, ceiling.max_khz, ceiling.capped) == (during_khz, 2_000_000, capped)
+
+
+def zones(readings):
+    folders = (f"{ZONE[:-1]}{number}" for number in range(len(readings)))
+    return {
+        f"{folder}/{file}": value
+        for folder, reading in zip(folders, readings, strict=True)
+        for file, value in zip(("type", "temp"), reading, strict=True)
+    }
+
+
+@pytest.mark.parametrize("last", ["cpu-1-1-1", "nsphmx-3", "gpuss-10", "qmx-1-4", "ddr", "soc-thermal"])
+def test_the_hottest_real_zone_counts_however_many_come_before_it(last):
+    """The names are those of Snapdragon phones, and of a Rockchip board."""
+    others = [("cpu-hw-trip-0", 95000), ("cpu-hw-trip-1", 105000), ("socd", 90000), ("soc", 88000)]
+    others += [("lmh-dcvs-00", 75000), ("pmih010x_lite_tz", 66000), ("sdr0_pa", -273000)]
+    survey = Sample(printed(zones([*others, *[("cpu-0-0-0", 36600)] * 130, (last, 58500)])))
+    assert survey.reading(survey.sensors()).temperature_c == 58.5
+
+
+@pytest.mark.parametrize(("said", "on"), [("true", True), ("false", False), ("Can't find service", None)])
+def test_the_screen_is_on_off_or_unknown(said, on):
+    assert Sample(printed({}, deviceidle=said)).screen_on() is on
 
 
 def test_a_pinned_runners_clock_is_its_own_clusters():

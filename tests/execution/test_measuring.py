@@ -51,7 +51,7 @@ def rounds_logged(cli, job):
 def test_two_models_alternate_and_a_throttled_round_takes_its_partner_with_it(
     cli, add, model, tmp_path, phone
 ):
-    add(phone, {"bin/dumpsys": sensors.dumpsys("baseline-round-1"), "bin/cmd": sensors.CMD})
+    add(phone, sensors.BOARD | {"bin/dumpsys": sensors.dumpsys("baseline-round-1"), "bin/cmd": sensors.CMD})
     other = networks.save(tmp_path / "relu.onnx", "g (float[2, 4] a) => (float[2, 4] b) { b = Relu(a) }")
     job = submit_pair(cli, RunRequest(model, rounds=3, hold_clocks=True, **FEW), RunRequest(other, **FEW))
 
@@ -71,11 +71,16 @@ def test_two_models_alternate_and_a_throttled_round_takes_its_partner_with_it(
         assert [sorted(times)[2] for times in side["latency_us"]["rounds"]] == [
             r["median_us"] for r in side["rounds"][1:]
         ]
-        assert {(r["temperature_c"], r["battery_percent"]) for r in side["rounds"]} == {(44.5, 64)}
+        assert {(r["temperature_c"], r["battery_percent"], r["screen_on"]) for r in side["rounds"]} == {
+            (44.5, 64, False)
+        }
         assert side["load_us"]["cold"] and side["outputs"]
     assert (result["method"]["clocks_held"], baseline["method"]["clocks_held"]) == ("fixed-performance", None)
     assert "Thermal Status: 2" in artifact(result, "baseline/round-1/conditions").read_text()
-    assert "its partner was flagged" in cli("job", "show", job).stdout
+    assert [side["method"]["ceilings"][0]["ceiling_khz"] for side in (result, baseline)] == [1400000, 2000000]
+    assert "clock_capped" not in codes(result)
+    shown = cli("job", "show", job).stdout
+    assert "its partner was flagged" in shown and "screen off" in shown
 
 
 def test_a_new_worker_takes_up_a_comparison_where_it_was(cli, add, farm_up, model, dropbear_board):
@@ -144,6 +149,34 @@ def test_what_a_device_does_not_show_or_allow_is_said(cli, add, model, local_dev
     shown = cli("job", "show", result["id"]).stdout
     assert "unknown: temperature, clock, throttling, battery" in shown
     assert " \n" not in shown
+
+
+def test_a_clock_that_was_capped_beforehand_is_told_and_not_waited_for(
+    cli, add, model, local_device, tmp_path
+):
+    work_dir = add(local_device, sensors.BOARD | {"bin/cmd": sensors.IDLE_CMD})
+    free = cli.json("run", model, "--device", "d", *QUICK)
+    sensors.install(local_device, work_dir, {f"{sensors.POLICY}/scaling_max_freq": 1200000})
+    local_device.shell(f"rm {work_dir}/sysroot/{sensors.POLICY}/scaling_governor")
+
+    result = cli.json("run", model, "--device", "d", "--max-wait", 100, "--hold-clocks", *QUICK)
+
+    ceiling = {"cpus": [0, 1, 2, 3], "ceiling_khz": 1200000, "max_khz": 2000000, "capped": True}
+    assert result["method"]["ceilings"] == [ceiling]
+    assert codes(result) - codes(free) == {"clock_capped", "clocks_not_held"}
+    assert not {"hot", "throttled"} & {flag for done in result["rounds"] for flag in done["flags"]}
+    assert "1.20 of 2.00 GHz on CPUs 0-3" in cli("job", "show", result["id"]).stdout
+    caveats = {c["code"]: c["message"] for c in cli.json("compare", free["id"], result["id"])["warnings"]}
+    assert "from 2.00 to 1.20 GHz on CPUs 0-3" in caveats["different_ceilings"]
+
+
+def test_a_runner_needs_no_taskset_and_tells_where_it_ran(cli, add, model, local_device):
+    add(local_device, {"bin/taskset": "#!/bin/sh\nexit 127"})
+
+    result = cli.json("run", model, "--device", "d", "--cluster", "prime", *QUICK)
+
+    for done in result["rounds"]:
+        assert done["ran_on_cpus"] and set(done["ran_on_cpus"]) <= set(result["method"]["cpus"])
 
 
 def test_a_sustained_run_shows_latency_and_temperature_and_leaves_the_figures_alone(

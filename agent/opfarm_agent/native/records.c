@@ -120,6 +120,11 @@ void runner_record_hello(const char *program) {
     end();
 }
 
+void runner_record_pinned(void) {
+    begin("pinned");
+    end();
+}
+
 void runner_record_runtime(const char *version, const runner_component *components, size_t count) {
     begin("runtime");
     if (version) string_field("version", version);
@@ -151,9 +156,11 @@ void runner_record_partition(const char *native_backend, const runner_node *node
 }
 
 void runner_record_samples(const char *phase, const int64_t *times_ns, size_t count) {
+    static int64_t cpus[RUNNER_MOST_CPUS];
     begin("samples");
     string_field("phase", phase);
     numbers_field("times_ns", times_ns, count);
+    numbers_field("cpus", cpus, runner_take_cpus(cpus));
     end();
 }
 

@@ -3,6 +3,13 @@
 
 #include <time.h>
 
+/* On macOS, CLOCK_MONOTONIC counts whole microseconds. */
+#ifdef __APPLE__
+#define RUNNER_CLOCK CLOCK_UPTIME_RAW
+#else
+#define RUNNER_CLOCK CLOCK_MONOTONIC
+#endif
+
 #define FLUSH_INTERVAL_NS 250000000
 #define SAMPLES_PER_RECORD 4096
 
@@ -19,7 +26,7 @@ static phase warmup, timed;
 
 int64_t runner_now_ns(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(RUNNER_CLOCK, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
@@ -44,6 +51,7 @@ static void repeat(const runner_steps *steps, const phase *plan, int64_t since_n
     for (int64_t done = 0; done < plan->at_most; done++) {
         if (done >= plan->at_least && runner_now_ns() >= deadline_ns) break;
         span run = infer(steps);
+        runner_note_cpu();
         if (steps->after) steps->after(steps->state);
         times_ns[held++] = run.ended_ns - run.began_ns;
         if (held == SAMPLES_PER_RECORD || run.ended_ns - flushed_ns >= FLUSH_INTERVAL_NS) {
@@ -62,9 +70,12 @@ static int64_t with_dma_now(int64_t peak_bytes) {
 
 void runner_measure(const runner_steps *steps) {
     int64_t dma_bytes = runner_dma_bytes();
+    runner_peak_memory_bytes();
+    runner_pin_again();
     span first = infer(steps);
     runner_record_first_inference(first.ended_ns - first.began_ns);
     dma_bytes = with_dma_now(dma_bytes);
+    runner_peak_memory_bytes();
     if (steps->write_outputs && runner_has("--outputs")) steps->write_outputs(steps->state);
     if (steps->after) steps->after(steps->state);
     repeat(steps, &warmup, first.began_ns);

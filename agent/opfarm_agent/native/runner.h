@@ -43,7 +43,7 @@ typedef struct {
     int value_count;
 } runner_flag;
 
-/* Writes `hello`, parses the arguments and reads the inputs. `flags` is NULL or ends with {NULL, 0}. */
+/* Writes `hello`, pins the process, parses the arguments and reads the inputs. `flags` is NULL or ends with {NULL, 0}. */
 const runner_arguments *runner_start(const char *program, int argc, char **argv, const runner_flag *flags);
 
 /* The words after each use of `flag` in turn, then NULL. Start with *cursor = 0. */

@@ -13,6 +13,7 @@
 #include "runner.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define RUNNER_MOST_CPUS 1024
 
 /* The value of a flag that takes one whole number. */
 int64_t runner_number_or(const char *flag, int64_t fallback);
@@ -21,11 +22,19 @@ void runner_plan_loop(void);
 /* False on failure, with errno set. */
 bool runner_write_all(int descriptor, const void *data, size_t size_bytes);
 
-/* Both are 0 when they cannot be read. */
+/* Pins this thread, and so all that it starts, to the CPUs in OPFARM_CPUS. */
+void runner_pin(void);
+void runner_pin_again(void);
+void runner_note_cpu(void);
+/* Moves the CPUs noted since the last call into `cpus`, which holds RUNNER_MOST_CPUS. Returns their count. */
+size_t runner_take_cpus(int64_t *cpus);
+
+/* Both are 0 when they cannot be read. The peak knows of swap only as it was at each call. */
 int64_t runner_peak_memory_bytes(void);
 int64_t runner_dma_bytes(void);
 
 void runner_record_hello(const char *program);
+void runner_record_pinned(void);
 void runner_record_first_inference(int64_t time_ns);
 void runner_record_samples(const char *phase, const int64_t *times_ns, size_t count);
 void runner_record_output(const char *name, const char *dtype, const int64_t *shape, size_t rank,

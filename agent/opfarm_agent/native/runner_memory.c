@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __APPLE__
+#include <mach/mach.h>
+#endif
 
 #define ABSENT (-1)
 
@@ -29,8 +32,22 @@ static int64_t field(const char *path, const char *label) {
 
 /* Not getrusage: ru_maxrss survives exec, so it may be the parent's. */
 int64_t runner_peak_memory_bytes(void) {
-    int64_t kilobytes = field("/proc/self/status", "VmHWM:");
-    return kilobytes == ABSENT ? 0 : kilobytes * 1024;
+#ifdef __APPLE__
+    mach_task_basic_info_data_t task;
+    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+    if (task_info(mach_task_self(), MACH_TASK_BASIC_INFO, (task_info_t)&task, &count) != KERN_SUCCESS) return 0;
+    return (int64_t)task.resident_size_max;
+#else
+    static int64_t peak_kb;
+    const char *status = "/proc/self/status";
+    /* VmHWM leaves out what a phone has compressed into zram. */
+    int64_t swapped_kb = field(status, "VmSwap:");
+    int64_t held_kb[] = {field(status, "VmHWM:"), swapped_kb > 0 ? field(status, "VmRSS:") + swapped_kb : 0};
+    for (size_t i = 0; i < LENGTH(held_kb); i++) {
+        if (held_kb[i] > peak_kb) peak_kb = held_kb[i];
+    }
+    return peak_kb * 1024;
+#endif
 }
 
 /* Each open dma-buf counts once, however many descriptors it has. */

@@ -6,14 +6,17 @@ import os
 import sys
 
 
-def peak_memory_bytes() -> int | None:
+def peak_memory_bytes() -> int:
+    """0 if it cannot be read. It knows of swap only as it is now."""
     if sys.platform == "darwin":
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux ru_maxrss survives exec, so it may be the parent's.
-    peak = _fields("/proc/self/status").get("VmHWM")
-    return int(peak.split()[0]) * 1024 if peak else None
+    status = _fields("/proc/self/status")
+    peak, resident, swapped = (int(status.get(key, "0").split()[0]) for key in ("VmHWM", "VmRSS", "VmSwap"))
+    # VmHWM leaves out what a phone has compressed into zram.
+    return max(peak, resident + swapped) * 1024
 
 
 def dma_bytes() -> int:

@@ -3,33 +3,47 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Literal
 
+from opfarm.analysis.ceilings import is_lower
 from opfarm_protocol.base import Message
-from opfarm_protocol.conditions import Reading
+from opfarm_protocol.conditions import ClockCeiling, Reading
 
 THERMAL_SERVICE = "thermalservice"
 _ZONE = r"/sys/class/thermal/thermal_zone[0-9]{1,4}"
 _COOLER = r"/sys/class/thermal/cooling_device[0-9]{1,4}"
 _POLICY = r"/sys/devices/system/cpu/cpufreq/policy[0-9]{1,4}"
 _SUPPLY = r"/sys/class/power_supply/[^/]+"
-_ON_CHIP = re.compile(r"cpu|gpu|soc|npu|nsp|dsp|tpu|pkg|core|big|little|tsens|acpitz", re.IGNORECASE)
+_ON_CHIP = re.compile(
+    r"cpu|gpu|soc|npu|nsp|dsp|tpu|hvx|qmx|ddr|pkg|core|big|little|tsens|acpitz", re.IGNORECASE
+)
+# Qualcomm lists constant thresholds (cpu-hw-trip-0), the battery's state of charge (soc, socd) and levels of
+# current among the zones.
+_NO_TEMPERATURE = re.compile(r"trip|^socd?$|bcl|[iv]bat", re.IGNORECASE)
 # Fans, backlights and chargers are cooling devices too, but slow nothing down.
-_SLOWS_DOWN = re.compile(r"(?!.*fan).*(cpu|gpu|devfreq|dsp|npu|nsp|tpu|processor|powerclamp)", re.IGNORECASE)
+_SLOWS_DOWN = re.compile(
+    r"(?!.*fan).*(cpu|gpu|kgsl|devfreq|dsp|npu|nsp|tpu|processor|powerclamp|thermal-pause)", re.IGNORECASE
+)
 _HAL_ON_CHIP = {"0": "CPU", "1": "GPU", "9": "NPU"}
+_HAL_TEMPERATURE = re.compile(
+    r"Temperature\{mValue=([0-9]{1,3}(?:\.[0-9]{1,20})?), mType=([0-9]+),(?: mName=([^,}]*))?"
+)
 _HAL_CHARGING = 2
 _PLAUSIBLE_C = (1, 150)
 _MARK = r"([0-9]{1,12}\.[0-9]{1,9}) ([0-9]{1,20}) ([0-9]{1,20}) cpu ([0-9 ]+)"
 _SHORTEST_ROUND_S = 0.2
 _JUST_ENDED_S = 0.5
-_MOST_OF_A_KIND = 32
-"""Bounds the cost of a sample on chips that have a hundred sensors."""
+_MOST_OF_A_KIND = 512
+"""The sources travel as one argument, which Linux limits. The largest phones have about 140 zones."""
 
 
 class Policy(Message):
     folder: str
     cpus: list[int]
     ceiling_khz: int | None
+    """A top clock below this one is throttling."""
+    max_khz: int | None = None
 
 
 class Sensors(Message):
@@ -68,13 +82,14 @@ class Sample:
         self._last_round = re.search(f"^last {_MARK}, {_MARK}$", head, re.MULTILINE)
 
     def sensors(self) -> Sensors:
-        zones = [f"{f}/temp" for f in self._folders(_ZONE, "temp") if _ON_CHIP.search(self._type(f))]
+        zones = [f"{f}/temp" for f in self._folders(_ZONE, "temp") if _measures_chip(self._type(f))]
         coolers = [f for f in self._folders(_COOLER, "cur_state") if _SLOWS_DOWN.match(self._type(f))]
         policies = [
             Policy(
                 folder=folder,
                 cpus=re.findall(r"[0-9]{1,4}", self._files[f"{folder}/related_cpus"]),
                 ceiling_khz=self._number(f"{folder}/scaling_max_freq"),
+                max_khz=self._number(f"{folder}/cpuinfo_max_freq"),
             )
             for folder in self._folders(_POLICY, "related_cpus")
         ]
@@ -85,10 +100,10 @@ class Sample:
             thermal_service=bool(self._hal()),
         )
 
-    def reading(self, sensors: Sensors, *, ceilings_hold: bool = True) -> Reading:
-        """`time_s` is the device's uptime. Without `ceilings_hold`, a lowered top clock is no throttling."""
+    def reading(self, sensors: Sensors) -> Reading:
+        """`time_s` is the device's uptime."""
         clocks = (self._number(f"{policy.folder}/scaling_cur_freq") for policy in sensors.policies)
-        capped = ceilings_hold and any(self._capped(policy) for policy in sensors.policies)
+        capped = any(self._capped(policy) for policy in sensors.policies)
         states = [state for path in sensors.coolers if (state := self._number(path)) is not None]
         states += map(int, re.findall(r"^Thermal Status: ([0-6])\s*$", self._hal(), re.MULTILINE))
         low, high = _PLAUSIBLE_C
@@ -98,6 +113,12 @@ class Sample:
             clock_khz=max(filter(None, clocks), default=None),
             throttled=True if capped else any(states) if states else None,
         )
+
+    def ceiling_khz(self, policy: Policy) -> int | None:
+        return self._number(f"{policy.folder}/scaling_max_freq")
+
+    def screen_on(self) -> bool | None:
+        return {"true": True, "false": False}.get(self._services.get("deviceidle", "").strip())
 
     def battery(self) -> Battery | None:
         dump = self._services.get("battery", "")
@@ -133,8 +154,9 @@ class Sample:
         yield from (milli / 1000 for zone in sensors.zones if (milli := self._number(zone)))
         # The cached section before this one can be hours old.
         current = self._hal().partition("Current temperatures from HAL:")[2]
-        found = re.findall(r"Temperature\{mValue=([0-9]{1,3}(?:\.[0-9]{1,20})?), mType=([0-9]+),", current)
-        yield from (float(value) for value, kind in found if kind in _HAL_ON_CHIP)
+        for value, kind, name in _HAL_TEMPERATURE.findall(current):
+            if kind in _HAL_ON_CHIP and not ("trip" in name or name == "socd"):
+                yield float(value)
 
     def _hal(self) -> str:
         """With no HAL behind it, the service reports a status of 0 however hot the phone is."""
@@ -142,7 +164,7 @@ class Sample:
         return dump if "HAL Ready: true" in dump else ""
 
     def _capped(self, policy: Policy) -> bool:
-        ceiling_khz = self._number(f"{policy.folder}/scaling_max_freq")
+        ceiling_khz = self.ceiling_khz(policy)
         return bool(ceiling_khz and policy.ceiling_khz and ceiling_khz < policy.ceiling_khz)
 
     def _folders(self, pattern: str, file: str) -> list[str]:
@@ -154,6 +176,10 @@ class Sample:
     def _number(self, path: str) -> int | None:
         text = self._files.get(path, "")
         return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else None
+
+
+def _measures_chip(zone_type: str) -> bool:
+    return bool(_ON_CHIP.search(zone_type)) and not _NO_TEMPERATURE.search(zone_type)
 
 
 def _load_between(before: str, after: str, but_ticks: int = 0) -> float | None:
@@ -172,16 +198,46 @@ class Trace:
 
     readings: list[Reading]
     clocks_held: Literal["cpufreq", "fixed-performance"] | None
+    ceilings_khz: dict[str, list[int | None]]
+    """By policy, in each sample."""
 
 
-def read_trace(text: str, sensors: Sensors) -> Trace:
-    head, *samples = re.split(r"^(?=at )", text, flags=re.MULTILINE)
-    fixed = "held fixed-performance" in head  # That mode lowers the top clock on purpose.
-    readings = [Sample(sample).reading(sensors, ceilings_hold=not fixed) for sample in samples]
+def read_trace(text: str, sensors: Sensors, cpus: Sequence[int] | None = None) -> Trace:
+    """The readings are of the policies of `cpus`."""
+    head, *texts = re.split(r"^(?=at )", text, flags=re.MULTILINE)
+    samples, used = list(map(Sample, texts)), sensors.on_cpus(cpus)
+    fixed = "held fixed-performance" in head
+    if fixed and samples:  # That mode moves the ceilings on purpose, so they are taken again.
+        held = [p.model_copy(update={"ceiling_khz": samples[0].ceiling_khz(p)}) for p in used.policies]
+        used = used.model_copy(update={"policies": held})
+    readings = [sample.reading(used) for sample in samples]
     return Trace(
         [r for r in readings if (r.temperature_c, r.clock_khz, r.throttled) != (None, None, None)],
         "fixed-performance" if fixed else "cpufreq" if "held cpufreq" in head else None,
+        {policy.folder: [sample.ceiling_khz(policy) for sample in samples] for policy in sensors.policies},
     )
+
+
+def ceilings_of(traces: Sequence[Trace], sensors: Sensors) -> list[ClockCeiling]:
+    """The ceilings under which these rounds ran."""
+    fixed = any(trace.clocks_held == "fixed-performance" for trace in traces)
+    found = []
+    for policy in sensors.policies:
+        seen = [khz for trace in traces for khz in trace.ceilings_khz.get(policy.folder, ()) if khz]
+        if not seen:
+            continue
+        ceiling_khz = median_low(seen)
+        # What held clocks gave up on purpose is no cap.
+        allowed_khz = max(ceiling_khz, policy.ceiling_khz or 0) if fixed else ceiling_khz
+        found.append(
+            ClockCeiling(
+                cpus=policy.cpus,
+                ceiling_khz=ceiling_khz,
+                max_khz=policy.max_khz,
+                capped=is_lower(allowed_khz, policy.max_khz or 0),
+            )
+        )
+    return sorted(found, key=lambda ceiling: ceiling.cpus)
 
 
 def merge_readings(readings: Sequence[Reading]) -> Reading:

@@ -12,12 +12,12 @@ from opfarm.execution.bench import DeviceBench
 from opfarm.execution.connections import Connection, Connections
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, Context, Superseded
 from opfarm.execution.link import Link
-from opfarm.execution.pinning import check_pinning, cluster_cpus
+from opfarm.execution.pinning import cluster_cpus
 from opfarm.execution.readiness import Readiness
 from opfarm.execution.side import Side, blaming
 from opfarm.execution.staging import DEFAULT_QUOTA_BYTES
 from opfarm.execution.supervisor import Fence, Supervisor
-from opfarm.fleet.facts import read_facts
+from opfarm.fleet.facts import ask_facts, read_facts
 from opfarm.runtimes.base import Driver
 from opfarm.runtimes.registry import runtime_named
 from opfarm.store.database import Store
@@ -46,6 +46,12 @@ class Target:
 def run_on_device(store: Store, spec: JobSpec, target: Target, context: Context) -> None:
     """Fills the context's journal. However it ends, nothing is left running, unless another took over."""
     with _held(target, context) as (supervisor, facts):
+        if context.journal.readings == []:
+            printed = {
+                "facts.txt": supervisor.link.call(lambda transport: ask_facts(transport, target.work_dir)),
+                "sensors.txt": supervisor.call("survey", 0).encode(),
+            }
+            context.journal.readings = [store.files.add_bytes(text, name) for name, text in printed.items()]
         specs = {"": spec, BASELINE: spec.baseline} if spec.baseline else {"": spec}
         benches = [
             _bench(store, each, prefix, target, supervisor, facts, context) for prefix, each in specs.items()
@@ -73,9 +79,7 @@ def _bench(
     context: Context,
 ) -> DeviceBench:
     with blaming(prefix):
-        cpus = cluster_cpus(spec.cluster, facts.cpu_clusters) if spec.cluster else None
-        if cpus:
-            check_pinning(supervisor, cpus)
+        cpus = cluster_cpus(spec.cluster, facts) if spec.cluster else None
     failures, quota_bytes = runtime_named(spec.runtime).failures, target.quota_bytes or DEFAULT_QUOTA_BYTES
     return DeviceBench(
         store,
@@ -96,7 +100,7 @@ def _start(store: Store, spec: JobSpec, bench: DeviceBench, context: Context) ->
         spec = spec.model_copy(update={"threads": len(bench.cpus)})
     runtime = runtime_named(spec.runtime)
     with blaming(bench.prefix):
-        sources = runtime.default_sources(spec.backend, bench.facts)
+        sources = [] if spec.bundle else runtime.default_sources(spec.backend, bench.facts)
         bundle = resolve_bundle(store, spec.bundle, sources, bench.facts, context.log)
         if bundle.command:
             from opfarm.runtimes.command import CommandDriver

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from opfarm.errors import DeadlineExceeded, DeviceError, OpfarmError
 from opfarm.execution.aftermath import MAX_AFTERMATH_BYTES, Aftermath, read_aftermath, too_many_files
 from opfarm.execution.context import Cancelled, Context
+from opfarm.execution.pinning import pinning_failure
 from opfarm.execution.spool import Spool
 from opfarm.execution.staging import Stager
 from opfarm.execution.supervisor import Supervisor, disk_full, is_full, runner_script
@@ -24,7 +25,7 @@ from opfarm.transports.base import Transport
 from opfarm.units import format_bytes, format_us
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
-from opfarm_protocol.records import FirstInference, Loaded, Record, Samples
+from opfarm_protocol.records import Failed, FirstInference, Loaded, Record, Samples
 
 MAX_ROUND_BYTES = 32 * 10**9
 _SILENCE_S = 30
@@ -72,6 +73,9 @@ class DeviceBench:
         self.deliver()
         return self._supervisor.shell(script)
 
+    def progress(self, message: str) -> None:
+        self._context.progress(message)
+
     def compile(self, key: str, name: str, command: Command, verify: Callable[[Round], None]) -> Round:
         if self._finished(self.prefix + name) is None and (stored := compiled.find(self._store, key)):
             earlier = Round.model_validate({**stored, "reused": True})
@@ -88,7 +92,32 @@ class DeviceBench:
         done = self._finished(self.prefix + name) or self._run(self.prefix + name, purpose, command)
         return done.model_copy(update={"name": name})
 
+    def overhear(self, name: str, command: Command) -> str:
+        """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
+        if done := self._finished(self.prefix + name):
+            return done.log(self.files)
+        done, ending, after, _ = self._play(self.prefix + name, "tool", command)
+        if ending.rebooted or (ending.exit and ending.exit.reason == "timeout"):
+            self._context.journal.failed_rounds.append(done)
+            raise explain(ending, "", "", ())
+        errors = [record.message for record in ending.records if isinstance(record, Failed)]
+        return "\n".join([self._keep(done).log(self.files), *errors, self._system_lines(after)])
+
     def _run(self, name: str, purpose: Purpose, command: Command) -> Round:
+        done, ending, after, began = self._play(name, purpose, command)
+        # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
+        full = is_full(after.free_bytes)
+        unpinned = pinning_failure(self.cpus, ending) if self.cpus else None
+        if ending.succeeded and not (full or unpinned):
+            self._context.journal.elapsed_s[name] = time.monotonic() - began
+            return self._keep(done)
+        self._context.journal.failed_rounds.append(done)
+        if full:
+            raise disk_full(self.facts.work_dir)
+        raise unpinned or explain(ending, done.log(self.files), self._system_lines(after), self._signatures)
+
+    def _play(self, name: str, purpose: Purpose, command: Command) -> tuple[Round, Ending, Aftermath, float]:
+        """Run a round to its end, whatever that is. The number is when it began."""
         spool = Spool()
         self.deliver()
         began = self._launch(name, purpose, command)
@@ -102,25 +131,19 @@ class DeviceBench:
         rebooted = after.boot != (after.began_in_boot or self.facts.boot_id or after.boot)
         ending = Ending(spool.records, command.writes_records, rebooted)
         files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(name, after)]
-        done = Round(name=name, purpose=purpose, files=files)
-        # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
-        full = is_full(after.free_bytes)
-        if ending.succeeded and not full:
-            self._context.journal.elapsed_s[name] = time.monotonic() - began
-            return self._keep(done)
-        self._context.journal.failed_rounds.append(done)
-        if full:
-            raise disk_full(self.facts.work_dir)
-        # FastRPC speaks only to the system log, where other processes' lines must not be taken for ours.
+        return Round(name=name, purpose=purpose, files=files), ending, after, began
+
+    def _system_lines(self, after: Aftermath) -> str:
+        """FastRPC speaks only to the system log, where other processes' lines must not be taken for ours."""
         ours = re.compile(rf"[ \[]{re.escape(after.runner_pid or 'none')}[ \]]")
-        system_lines = "\n".join(filter(ours.search, self.keep_system_log().splitlines()))
-        raise explain(ending, done.log(self.files), system_lines, self._signatures)
+        return "\n".join(filter(ours.search, self.keep_system_log().splitlines()))
 
     def keep_system_log(self) -> str:
         """Keep the device's logcat or journal, if it can be had."""
         with suppress(DeviceError):
             if text := self._link.once(lambda transport: transport.system_log()):
-                self._context.journal.logs.append(self.files.add_bytes(text.encode(), "system.log"))
+                journal, log = self._context.journal, self.files.add_bytes(text.encode(), "system.log")
+                journal.logs = [*(other for other in journal.logs if other.name != log.name), log]
                 return text
         return ""
 
@@ -135,7 +158,8 @@ class DeviceBench:
         """Returns when it began, which leaves out any wait for the device's lock."""
         sensors = self._context.journal.sensors
         sources = sensors.sources() if sensors and purpose == "timed" else []
-        how = (runner_script(command, self.cpus), " ".join(sources), "hold" if self._hold_clocks else "")
+        cpus = None if purpose == "tool" else self.cpus
+        how = (runner_script(command, cpus), " ".join(sources), "hold" if self._hold_clocks else "")
         waited, began = False, time.monotonic()
         while (
             self._supervisor.call("launch", _folder(name), math.ceil(self._context.remaining_s), *how)

@@ -31,6 +31,7 @@ class Pause(Message):
     unmet: list[Flag] = []
     battery_percent: float | None = None
     idle_load: float | None = None
+    screen_on: bool | None = None
 
 
 class Account(Message):
@@ -57,6 +58,8 @@ class Journal(Message):
     """The job's own, then any baseline's, once every round is done."""
     failed_rounds: list[Round] = []
     logs: list[FileRef] = []
+    readings: list[FileRef] | None = None
+    """What the device printed of itself, unparsed. Only a check asks for it, with an empty list."""
     pushed_bytes: dict[str, int] = {}
     released: bool = False
     """The device has been given back; only collation is left."""

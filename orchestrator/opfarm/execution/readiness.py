@@ -84,6 +84,7 @@ class Readiness:
             unmet=[cause for cause, holds in unmet.items() if holds],
             battery_percent=battery.percent if battery else None,
             idle_load=load,
+            screen_on=survey.screen_on(),
         )
         return pause, battery is not None and battery.charging
 

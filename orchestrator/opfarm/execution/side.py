@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
 
-from opfarm.analysis.conditions import Sensors, Trace, as_series, merge_readings, read_trace
+from opfarm.analysis.conditions import Sensors, Trace, as_series, ceilings_of, merge_readings, read_trace
 from opfarm.analysis.steadiness import drift_of, slice_run
 from opfarm.errors import DeadlineExceeded, ModelError, OpfarmError, RuntimeFailure, SpecError
 from opfarm.execution import pacing
@@ -70,7 +70,7 @@ class Side:
             budget_ms = round(1000 * (duration_s - spent_s))
             loop = Loop(iterations=_SUSTAINED_ITERATIONS, min_iterations=1, budget_ms=budget_ms)
             done, cost_s = self._run(f"{SUSTAINED}{number}", loop)
-            times_us = self._times_us(done)[1]
+            times_us = self._samples(done)[1]
             # After an adoption the host has seen only the end of the round, so the samples tell better.
             took_s = max(cost_s, sum(times_us) / 1e6)
             span_s = (spent_s, spent_s + took_s)
@@ -84,12 +84,18 @@ class Side:
         clocks_held = held.pop() if len(held) == 1 else None
         readings = [reading for trace in self._traces for reading in trace.readings]
         step = max(1, len(self._sustained) // _SERIES_POINTS)
+        counted = [trace for trace, info in zip(self._traces, self._rounds, strict=True) if info.counted]
+        ceilings = ceilings_of(counted, self._sensors)
         return Account(
-            method=Method(stopped=stopped, cpus=self._bench.cpus, clocks_held=clocks_held),
+            method=Method(stopped=stopped, cpus=self._bench.cpus, clocks_held=clocks_held, ceilings=ceilings),
             rounds=self._rounds,
             conditions=as_series(readings, _SERIES_POINTS),
             sustained=self._sustained[::-step][::-1],
         )
+
+    @property
+    def _sensors(self) -> Sensors:
+        return self._context.journal.sensors or Sensors()
 
     def _run(self, name: str, loop: Loop) -> tuple[Round, float]:
         with blaming(self._bench.prefix):
@@ -97,7 +103,7 @@ class Side:
         return done, self._context.journal.elapsed_s[self._bench.prefix + name]
 
     def _judge(self, done: Round, number: int, trace: Trace, pause: Pause) -> RoundInfo:
-        warmup, times_us = self._times_us(done)
+        warmup, times_us, cpus = self._samples(done)
         drift, during = drift_of(times_us), merge_readings(trace.readings)
         flags: list[Flag | None] = ["throttled" if during.throttled else None, drift.flag if drift else None]
         return RoundInfo(
@@ -109,20 +115,23 @@ class Side:
             waited_s=sum(pause.waited_s.values()),
             battery_percent=pause.battery_percent,
             idle_load=pause.idle_load,
+            screen_on=pause.screen_on,
+            ran_on_cpus=cpus or None,
             **during.model_dump(exclude={"time_s"}),
         )
 
-    def _times_us(self, done: Round) -> tuple[int, list[float]]:
-        """The count of warm-up inferences, and the timed ones."""
+    def _samples(self, done: Round) -> tuple[int, list[float], list[int]]:
+        """The count of warm-up inferences, the timed ones in µs, and the CPUs that those ran on."""
         batches = done.records(self._bench.files, Samples)
         timed = [time / 1000 for batch in batches if batch.phase == "timed" for time in batch.times_ns]
-        return sum(len(batch.times_ns) for batch in batches) - len(timed), timed
+        cpus = {cpu for batch in batches if batch.phase == "timed" for cpu in batch.cpus}
+        return sum(len(batch.times_ns) for batch in batches) - len(timed), timed, sorted(cpus)
 
     def _trace(self, done: Round) -> Trace:
         text, file = "", done.find(CONDITIONS)
         if file and file.size_bytes <= _MOST_CONDITIONS_BYTES:
             text = self._bench.files.path(file.sha256).read_text(errors="replace")
-        return read_trace(text, (self._context.journal.sensors or Sensors()).on_cpus(self._bench.cpus))
+        return read_trace(text, self._sensors, self._bench.cpus)
 
     def _last_median_us(self) -> float | None:
         return self._rounds[-1].median_us if self._rounds else None

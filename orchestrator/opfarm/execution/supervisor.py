@@ -20,6 +20,7 @@ SCRIPTS = [
     Path(opfarm_agent.__file__).with_name(f"{name}.sh") for name in ("conditions", "clocks", "supervisor")
 ]
 """In the order of installing: where the last is, all are."""
+_LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _SUPERSEDED = 90
 _NOT_INSTALLED = 91
 _REOPEN_S = 2
@@ -142,13 +143,19 @@ def cpu_mask(cpus: Sequence[int]) -> str:
 def runner_script(command: Command, cpus: Sequence[int] | None = None) -> str:
     """The sh that turns into the runner. Every value is quoted, so none is ever read as code."""
     environment = {"ORT_DISABLE_TELEMETRY": "1", **command.environment}
-    # Before the bundle's libraries are on the path, where they could break taskset.
-    lines = [f"taskset -p {cpu_mask(cpus)} $$ >/dev/null || exit"] if cpus else []
+    environment["OPFARM_CPUS"] = ",".join(map(str, cpus or ()))
+    lines = []
+    if cpus:
+        # A runner pins itself, unless a bundle brought an older one: only its records tell. This comes before
+        # the bundle's libraries are on the path, where they could break taskset.
+        lines.append(f"pin_with_taskset {cpu_mask(cpus)}{'' if command.writes_records else ' || exit'}")
     lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in environment.items()]
     lines.append('export TMPDIR="${TMPDIR:-$PWD}"')
+    # macOS drops DYLD_ variables when it starts a system program, so no sh or env may follow these lines.
+    lines.append('[ -z "$OPFARM_DYLD_LIBRARY_PATH" ] || export DYLD_LIBRARY_PATH="$OPFARM_DYLD_LIBRARY_PATH"')
     if command.library_folders:
         folders = shlex.quote(":".join(command.library_folders))
-        lines.append(f'export LD_LIBRARY_PATH={folders}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
+        lines += [f'export {name}={folders}"${{{name}:+:${name}}}"' for name in _LIBRARY_PATHS]
     # Naming descriptor 9 makes mksh pass the device lock on.
     program = f"exec {shlex.join(command.argv)}"
     return "\n".join([*lines, f"has flock && {program} 9>&9", program])

@@ -5,6 +5,7 @@ from statistics import median
 
 from rich.console import RenderableType
 
+from opfarm.analysis.ceilings import describe_ceilings, name_cpus, usable_ceilings
 from opfarm.reports.console import Cell, fields, joined, plain, table
 from opfarm.reports.text import counted
 from opfarm.units import format_us
@@ -26,16 +27,21 @@ def condition_figures(measured: Measurements) -> Iterator[tuple[str, Cell]]:
     left_out = len(measured.rounds) - len(kept)
     waited_s = sum(done.waited_s for done in measured.rounds)
     busy = sum("busy" in done.flags for done in kept)
+    ran_on = sorted({cpu for done in kept for cpu in done.ran_on_cpus or ()})
     how = joined(
         f"{len(kept)}, {_STOPPED.get(method.stopped, 'as asked')}",
         left_out and f"{left_out} flagged and left out",
         busy and f"{busy} on a busy device",
         waited_s >= 0.5 and f"waited {waited_s:.0f} s",
         method.cpus and f"on CPU {','.join(map(str, method.cpus))}",
+        method.cpus and ran_on and ran_on != sorted(method.cpus) and f"ran on {name_cpus(ran_on)}",
         method.clocks_held and f"clocks held by {method.clocks_held}",
     )
     yield "Rounds", how
     yield "Conditions", _conditions(kept)
+    if ceilings := usable_ceilings(method):
+        capped = any(ceiling.capped for ceiling in ceilings)
+        yield "Clock ceiling", plain(describe_ceilings(ceilings), "yellow" if capped else "")
 
 
 def flagged_section(measured: Measurements) -> Iterator[tuple[str, RenderableType]]:
@@ -63,7 +69,10 @@ def _conditions(rounds: Sequence[RoundInfo]) -> str:
         "idle load": loads and f"idle load {median(loads):.0%}",
     }
     unknown = ", ".join(name for name, text in told.items() if not text)
-    return joined(*told.values(), unknown and f"unknown: {unknown}")
+    screens = sorted({"on" if done.screen_on else "off" for done in rounds if done.screen_on is not None})
+    return joined(
+        *told.values(), screens and f"screen {' and '.join(screens)}", unknown and f"unknown: {unknown}"
+    )
 
 
 def _flagged_row(done: RoundInfo) -> list[Cell]:

@@ -33,6 +33,10 @@ class LocalTransport(ShellTransport):
 
 class _LocalSession:
     def __init__(self) -> None:
+        environment = environment_without_secrets()
+        # macOS drops every DYLD_ variable when it starts /bin/sh. A round's script puts this one back.
+        if folders := environment.get("DYLD_LIBRARY_PATH"):
+            environment["OPFARM_DYLD_LIBRARY_PATH"] = folders
         # A session of its own keeps the terminal's Ctrl-C away, as it is from a remote device.
         self._process = subprocess.Popen(
             ["/bin/sh"],
@@ -41,7 +45,7 @@ class _LocalSession:
             stderr=subprocess.PIPE,
             bufsize=0,
             cwd="/",
-            env=environment_without_secrets(),
+            env=environment,
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr

@@ -34,14 +34,22 @@ code=$?; kill -s KILL $!; wait; }} 3<&0 4>&2 2>/dev/null
 {ending}; }}
 """
 # Dropbear puts all commands of a connection in one process group, so there the script's family is looked up.
+# macOS has no /proc, and a small board may have no ps.
 _HANG_UP = """kill -s HUP -- -$$ && exit
-read -r stat </proc/$$/stat; set -- ${stat##*) }; group=$3 family=" $$ " known=
-while [ "$family" != "$known" ]; do
-    known=$family
+processes() {
+    [ -d /proc/self ] || { ps -A -o pid= -o ppid= -o pgid=; return; }
     for file in /proc/[0-9]*/stat; do
-        read -r stat <$file || continue
-        pid=${stat%% *}; set -- ${stat##*) }
-        case $family in *" $pid "*) ;; *" $2 "*) [ "$3" = "$group" ] && family="$family$pid " ;; esac
+        read -r stat <$file && set -- ${stat##*) } && echo "${stat%% *} $2 $3"
+    done
+}
+listed=$(processes) family=" $$ " known= group=
+while [ "$family$group" != "$known" ]; do
+    known=$family$group
+    set -- $listed
+    while [ $# -ge 3 ]; do
+        [ "$1" != $$ ] || group=$3
+        case $family in *" $1 "*) ;; *" $2 "*) [ "$3" = "$group" ] && family="$family$1 " ;; esac
+        shift 3
     done
 done
 kill -s HUP $family
