@@ -64,7 +64,7 @@ class ArmnnDriver(Driver):
         self._native = NATIVE_BACKENDS[spec.backend]
         libraries = _libraries(bundle, self._native)
         check_loadable(bundle, libraries, bench.facts)
-        runner = native_runner(RECIPE, bundle, bench.facts, bench.files)
+        runner = native_runner(RECIPE, bundle, bench.facts, bench.files, bench.progress)
         folder = bench.stage("libraries", libraries)
         loader = loader_words(libraries, folder)
         self._library_folders = [] if loader else [f"{folder}/lib"]

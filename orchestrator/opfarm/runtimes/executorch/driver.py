@@ -36,7 +36,7 @@ class ExecuTorchDriver(Driver):
         needed = with_dependencies(bundle, [*bundle.matching(_PREBUILT), *linked, *plugins, *self._qnn.files])
         libraries = [file for file in needed if file.name != _PREBUILT]
         check_loadable(bundle, libraries, facts)
-        runner = native_runner(recipe, bundle, facts, bench.files)
+        runner = native_runner(recipe, bundle, facts, bench.files, bench.progress)
 
         self._folder = bench.stage("libraries", libraries)
         model = bench.stage("model", spec.model.files)

@@ -52,7 +52,7 @@ class LiteRtDriver(Driver):
         self._library = f"libLiteRt{self._suffix}"
         folder = None if bundle.name == SYSTEM else f"{self._stage_libraries()}/lib"
         self._library_folders = [folder] if folder else []
-        runner = native_runner(RECIPE, bundle, bench.facts, bench.files)
+        runner = native_runner(RECIPE, bundle, bench.facts, bench.files, bench.progress)
         self._launch = [f"{bench.stage('agent', [runner])}/{runner.name}"]
         self._launch += ["--library", f"{folder}/{self._library}" if folder else self._library]
         self._launch += input_arguments(spec.inputs, bench.stage("inputs", [i.file for i in spec.inputs]))

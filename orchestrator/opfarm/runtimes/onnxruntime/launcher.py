@@ -18,7 +18,7 @@ def stage_runner(asked: RunnerKind | None, bundle: Bundle, bench: Bench) -> tupl
     prebuilt = bundle.find(ONNXRUNTIME.program)
     kind = asked or ("python" if facts.python and not prebuilt else "native")
     if kind == "native":
-        program = native_runner(ONNXRUNTIME, bundle, facts, bench.files)
+        program = native_runner(ONNXRUNTIME, bundle, facts, bench.files, bench.progress)
         return kind, [f"{bench.stage('agent', [program])}/{program.name}"]
     if not facts.python:
         raise RuntimeFailure("The device has no Python 3.8 or later with ctypes.", "Leave --runner out.")
