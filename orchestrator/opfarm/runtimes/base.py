@@ -54,6 +54,9 @@ class Bench(Protocol):
     def compile(self, key: str, name: str, command: Command, verify: Callable[[Round], None]) -> Round:
         """As `run`, once per `key` for the whole farm. A round that `verify` rejects is not reused."""
 
+    def overhear(self, name: str, command: Command) -> str:
+        """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
+
     def shell(self, script: str) -> str:
         """The output of a quick script that only looks at the device."""
 
