@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from benchmarks.regressions_series import unit_noise
-from opfarm.analysis.nightly import Night, Series, SweepNoise, Verdict, judge, sweep_noise
+from opfarm.analysis.nightly import Verdict, judge
+from opfarm.analysis.nightly_series import Night, Series, SweepNoise, sweep_noise
 from opfarm.analysis.regressions import Change
 
 

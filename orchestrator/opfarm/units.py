@@ -1,7 +1,15 @@
 """Times, sizes and ratios, as people read them."""
 
+from opfarm_protocol.metrics import Metric
+
 _TIME_UNITS = (("s", 1e6), ("ms", 1e3), ("µs", 1.0))
 _SIZE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
+_PLAIN_FORMATS = {"count": "{:,.0f}", "per_s": "{:,.2f}/s", "fraction": "{:.6g}", "number": "{:.3g}"}
+
+
+def format_metric(metric: Metric, value: float) -> str:
+    scaled = {"us": format_us, "bytes": format_bytes}.get(metric.unit)
+    return scaled(value) if scaled else _PLAIN_FORMATS[metric.unit].format(value)
 
 
 def format_us(time_us: float) -> str:

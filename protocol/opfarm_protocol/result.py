@@ -1,11 +1,11 @@
 """A job as the CLI prints it and the store keeps it. What was not measured is null, never 0."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from opfarm_protocol.base import Message, Node, Notice
+from opfarm_protocol.base import Message, Node, Notice, ShownTo
 from opfarm_protocol.conditions import Method, Reading, RoundInfo, SustainedPoint
 from opfarm_protocol.spec import Level
 
@@ -77,6 +77,11 @@ class Latency(Message):
     profiled: bool = False
     count: int | None = None
     rounds: list[list[float]] = []
+
+    @property
+    def typical(self) -> float | None:
+        """A vendor's program may give no median."""
+        return self.median or self.mean
 
 
 class LoadTimes(Message):
@@ -152,7 +157,7 @@ class Artifact(Message):
     name: str
     sha256: str
     size_bytes: int
-    path: str | None = None
+    path: Annotated[str | None, ShownTo.NOBODY] = None
 
 
 class JobError(Message):
@@ -188,6 +193,10 @@ class Measurements(Message):
     """Over the timed rounds; empty when the device shows none."""
     sustained: list[SustainedPoint] = []
     baseline: "Baseline | None" = None
+
+    @property
+    def wrong_outputs(self) -> list[OutputCheck]:
+        return [check for check in self.outputs if check.verdict in ("mismatch", "non_finite")]
 
 
 class Baseline(Message):

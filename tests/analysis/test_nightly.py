@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.regressions_replay import Lab, replay
-from opfarm.analysis.nightly import LATENCY, OUTPUT_ERROR, PEAK_MEMORY, Night, Series, judge, sweep_noise
+from opfarm.analysis.nightly import judge
+from opfarm.analysis.nightly_series import Night, Series, sweep_noise
 from opfarm.analysis.regressions import Change
 from opfarm.errors import SpecError
+from opfarm_protocol.metrics import LATENCY, METRICS
 
 CALM = list(np.random.default_rng(2).normal(100, 1, 20))
 
@@ -98,17 +100,17 @@ def test_only_a_lasting_change_restarts_the_history_when_it_recovers(slow_nights
 @pytest.mark.parametrize(
     ("metric", "usual", "tonight", "state"),
     [
-        (PEAK_MEMORY, 50e6, 51e6, "steady"),
-        (PEAK_MEMORY, 50e6, 55e6, "worse"),
-        (OUTPUT_ERROR, 0, 1e-7, "steady"),
-        (OUTPUT_ERROR, 0, 1e-2, "worse"),
-        (OUTPUT_ERROR, 0, 1.7e308, "worse"),
-        (OUTPUT_ERROR, 0.01, 0.012, "steady"),
-        (OUTPUT_ERROR, 0.01, 0.03, "worse"),
+        ("peak_memory", 50e6, 51e6, "steady"),
+        ("peak_memory", 50e6, 55e6, "worse"),
+        ("output_error", 0, 1e-7, "steady"),
+        ("output_error", 0, 1e-2, "worse"),
+        ("output_error", 0, 1.7e308, "worse"),
+        ("output_error", 0.01, 0.012, "steady"),
+        ("output_error", 0.01, 0.03, "worse"),
     ],
 )
 def test_a_constant_metric_must_change_by_its_least_effect(metric, usual, tonight, state):
-    assert settle([usual] * 10, tonight, metric=metric)[0].state == state
+    assert settle([usual] * 10, tonight, metric=METRICS[metric])[0].state == state
 
 
 def test_bad_input_is_refused():

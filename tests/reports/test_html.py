@@ -15,7 +15,7 @@ from opfarm.analysis.placement import partition_of, set_shares
 from opfarm.reports.html import comparison_page, figures, job_page, sweep_page
 from opfarm.reports.html.partitions import strip
 from opfarm.reports.html.sweep import sparkline
-from opfarm.reports.html.verdict import job_verdict
+from opfarm.reports.summary import job_verdict
 from opfarm.sweeps.report import CellReport, Finding, SweepReport
 from opfarm_protocol.base import Node
 from opfarm_protocol.result import Fallback, Op, Result

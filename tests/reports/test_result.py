@@ -9,6 +9,7 @@ from opfarm.analysis.comparison.comparing import compare_interleaved
 from opfarm.analysis.placement import partition_of
 from opfarm.cli import output
 from opfarm.reports.comparison import render_comparison
+from opfarm.reports.html import job_page
 from opfarm.reports.result import render_results
 from opfarm_protocol.base import Node
 from opfarm_protocol.result import Phase
@@ -94,3 +95,20 @@ def test_a_wait_that_outlasts_the_whole_inference_is_no_overhead():
 def test_a_runtime_is_named_with_its_packages_version_too(shown, own, heading):
     runtime = {"name": "armnn", "version": own, "components": {"armnn": "23.08"}}
     assert heading in shown(render_results([result(runtime=runtime)], 10))
+
+
+@pytest.mark.parametrize(
+    ("latency", "figure"),
+    [
+        ({"min": 1500}, "1.50 ms minimum"),
+        ({"min": 1500, "mean": 2000}, "2.00 ms mean"),
+        ({"min": 1500, "mean": 2000, "median": 1800}, "1.80 ms median"),
+    ],
+)
+def test_the_terminal_and_the_page_lead_with_the_same_latency(shown, latency, figure):
+    imported = result(latency_us=latency)
+
+    page = job_page(imported)
+
+    assert f"Latency {figure}" in shown(render_results([imported], 10))
+    assert f"<dt>Latency</dt><dd><b>{figure}</b>" in page and f"{figure[:7]} per inference" in page

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from opfarm.errors import SpecError
 from opfarm.sweeps.file import parsing
 from opfarm.sweeps.file import settings as run_settings
+from opfarm_protocol.metrics import METRICS
 from tests.sweeps.folders import Folder
 
 
@@ -42,6 +43,7 @@ def folder(tmp_path):
         ("budgets: {latency: 12}", "such as 12ms"),
         ("budgets: {latency: '1,5ms'}", "decimal point"),
         ("budgets: {model: aa, latency: 1ms}", "Did you mean 'a'?"),
+        ("budgets: {memory: 0MB}", "memory cannot be 0"),
         ("budgets: {model: a}", "sets no limit"),
         ("exclude: {backend: xnnpack}", "matches no backend"),
         ("include: {model: z}", "matches no model"),
@@ -145,9 +147,8 @@ _WORDS = [
     "\0",
     "é",
 ]
-_KEYS = sorted(
-    {*parsing._TOP, *parsing._MODEL, *parsing._MATCH, *parsing._LIMITS, "match", "each", "soc", "git"}
-)
+_LIMITS = [metric.budget_key for metric in METRICS.values()]
+_KEYS = sorted({*parsing._TOP, *parsing._MODEL, *parsing._MATCH, *_LIMITS, "match", "each", "soc", "git"})
 _VALUES = st.recursive(
     st.none() | st.sampled_from(_WORDS),
     lambda inner: (

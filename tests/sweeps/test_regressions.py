@@ -6,7 +6,9 @@ from opfarm.errors import SpecError
 from opfarm.sweeps.history import series
 from opfarm.sweeps.plan import Cell, Hole
 from opfarm.sweeps.runs.advancing import advance_sweeps
-from tests.sweeps.nights import CRASH, FACTS, UNPLUGGED, Nights, cell, measured
+from opfarm.sweeps.sentences import sections
+from opfarm_protocol.conditions import Method
+from tests.sweeps.nights import CRASH, FACTS, MAIN, UNPLUGGED, Nights, against, cell, measured
 
 SLOW = measured(1500, ops={"conv": 1000, "erf": 500})
 
@@ -217,3 +219,21 @@ def test_an_empty_list_of_histories_says_why_and_a_late_cancel_says_so(nights, c
     assert cli("sweep", "history", "--open").stdout == "No open regressions.\n"
     assert cli("sweep", "history", "--after", 999).stdout == "No history matches.\n"
     assert "had already finished" in cli("sweep", "cancel", "nightly").stderr
+
+
+def test_a_change_of_clock_ceiling_is_noted_and_quoted_beside_what_it_slowed(nights):
+    def under(ceiling_khz, latency=1000):
+        method = Method(stopped="rounds", ceilings=[{"cpus": [7], "ceiling_khz": ceiling_khz}])
+        return measured(latency).model_copy(update={"method": method})
+
+    assert not nights.run(under(2_990_000)).cells[0].marks
+    gate = nights.run(against(under(1_840_000), under(1_840_000)), gate=MAIN)
+    capped = nights.run(under(1_840_000, 1600))
+
+    note = "The clock ceiling went from 2.99 to 1.84 GHz on CPU 7."
+    assert (gate.exit_code, gate.cells[0].marks) == (0, [])
+    assert [mark.message for mark in capped.regressions[0].marks] == [note]
+    assert [(mark.kind, mark.message) for mark in nights.points()[-1].marks] == [("clocks", note)]
+    assert not nights.run(under(1_840_000, 1600)).cells[0].marks
+    lifted = nights.run(under(2_990_000))
+    assert "from 1.84 to 2.99 GHz" in sections(lifted)[-1].entries[0].text

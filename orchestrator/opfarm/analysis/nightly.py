@@ -12,35 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opfarm.analysis.nightly_series import (
-    LATENCY,
     NIGHTS_A_MONTH,
-    OUTPUT_ERROR,
-    PEAK_MEMORY,
     SHORT_HISTORY,
-    Metric,
     MetricNoise,
-    Night,
     Series,
     SweepNoise,
     job_noise,
-    sweep_noise,
 )
 from opfarm.analysis.regressions import MIN_POINTS, Floats, find_steps, ratio_of, spikes
 from opfarm.errors import SpecError
-
-__all__ = [
-    "LATENCY",
-    "MAX_RERUNS",
-    "OUTPUT_ERROR",
-    "PEAK_MEMORY",
-    "Metric",
-    "Night",
-    "Series",
-    "SweepNoise",
-    "Verdict",
-    "judge",
-    "sweep_noise",
-]
 
 MAX_RERUNS = 3
 FALSE_ALERTS_A_MONTH = 0.2
@@ -62,7 +42,7 @@ class Verdict:
     index: int | None = None
     """The first night that was worse, or the first that was back to normal."""
     ratio: float | None = None
-    """The level from that night on, over the one before it. For `recovered`, over the old baseline."""
+    """The badness from that night on, over that before it. For `recovered`, over the old baseline's."""
     keep_from: int = 0
     """For `recovered`, the night with which the history starts from now on."""
 
@@ -86,7 +66,7 @@ def judge(series: Series, noise: SweepNoise) -> Verdict:
     places, _ = series.measured
     if len(places) < 2 or places[-1] != len(series.nights) - 1:
         return _unchanged(series)
-    pooled = noise.metrics[series.metric]
+    pooled = noise.metrics[series.metric.key]
     spread = _spread(series, pooled)
     levels = series.levels(spread.sigma)
     opened = [int(np.searchsorted(places, change.index)) for change in series.open_changes]
@@ -97,7 +77,7 @@ def judge(series: Series, noise: SweepNoise) -> Verdict:
     start = max(opened, default=0)
     start += _last_improvement(levels[start:-1])
     chance = min(FALSE_ALERTS_A_MONTH / (NIGHTS_A_MONTH * noise.series_count), MAX_CHANCE)
-    least = math.log(series.metric.min_ratio)
+    least = math.log1p(series.metric.least_change)
     rise = _rise(levels[start:], 1, least, spread, chance)
     reruns = min(max(_in_a_row(pooled.spike_rate, chance) - 1, 1), MAX_RERUNS)
     if rise and len(series.runs(places[-1])) <= reruns:
@@ -111,9 +91,9 @@ def judge(series: Series, noise: SweepNoise) -> Verdict:
 
 
 def _check(series: Series, noise: SweepNoise) -> None:
-    if series.metric not in noise.metrics:
+    if series.metric.key not in noise.metrics:
         raise SpecError(
-            f"The sweep's noise was pooled without any {series.metric.name} series.",
+            f"The sweep's noise was pooled without any {series.metric.label} series.",
             "Pass every series to sweep_noise.",
         )
     for change in series.open_changes:
@@ -197,6 +177,6 @@ def _recovery(series: Series, levels: Floats, opened: list[int], sigma: float) -
     if not nights:
         return None
     left = float(excess[-nights:].mean())
-    near = left <= min(math.log(series.metric.min_ratio), height / 4)
+    near = left <= min(math.log1p(series.metric.least_change), height / 4)
     clear = (height - left) * math.sqrt(nights) > RECOVERY_SIGMAS * sigma
     return (len(levels) - nights, left) if near and clear else None

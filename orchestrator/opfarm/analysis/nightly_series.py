@@ -18,6 +18,7 @@ from opfarm.analysis.regressions import (
     logarithms,
     step_noise,
 )
+from opfarm_protocol.metrics import LATENCY, Metric
 
 NIGHTS_A_MONTH = 30
 SHORT_HISTORY = 8
@@ -28,24 +29,6 @@ _ASSUMED_SPIKE_RATE = 0.05
 _ASSUMED_SPIKE_WEIGHT = 100
 _MIN_SPIKE_RATE = 0.02
 _MIN_NIGHTS_TO_POOL = 3
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A quantity of which more is worse."""
-
-    name: str
-    min_ratio: float
-    """A smaller change is never reported, however certain."""
-    assumed_noise: float
-    """Relative, from night to night. It stands in until there is a history."""
-    offset: float = 0.0
-    """Added to each value before ratios are taken, for a metric that can be 0."""
-
-
-LATENCY = Metric("latency", min_ratio=1.03, assumed_noise=0.03)
-PEAK_MEMORY = Metric("peak_memory", min_ratio=1.05, assumed_noise=0.01)
-OUTPUT_ERROR = Metric("output_error", min_ratio=1.5, assumed_noise=0.02, offset=1e-5)
 
 
 @dataclass(frozen=True)
@@ -66,8 +49,8 @@ class Series:
 
     @cached_property
     def measured(self) -> tuple[list[int], Floats]:
-        """The indices of the nights with a value, and the logarithm of each one's first run."""
-        return logarithms((night.value for night in self.nights), self.metric.offset)
+        """The indices of the nights with a value, and the logarithm of its first run's badness."""
+        return logarithms((night.value for night in self.nights), self.metric.badness)
 
     @cached_property
     def own_noise(self) -> float:
@@ -75,7 +58,7 @@ class Series:
 
     def runs(self, index: int) -> list[float]:
         night = self.nights[index]
-        logs = (logarithm(value, index, self.metric.offset) for value in (night.value, *night.reruns))
+        logs = (logarithm(value, index, self.metric.badness) for value in (night.value, *night.reruns))
         return [log for log in logs if log is not None]
 
     def levels(self, noise: float) -> Floats:
@@ -106,7 +89,7 @@ class MetricNoise:
 @dataclass(frozen=True)
 class SweepNoise:
     series_count: int
-    metrics: Mapping[Metric, MetricNoise]
+    metrics: Mapping[str, MetricNoise]
 
 
 def sweep_noise(sweep: Iterable[Series]) -> SweepNoise:
@@ -115,7 +98,7 @@ def sweep_noise(sweep: Iterable[Series]) -> SweepNoise:
     for series in sweep:
         groups[series.metric].append(series)
     count = sum(len(group) for group in groups.values())
-    return SweepNoise(count, {metric: _pool(metric, group) for metric, group in groups.items()})
+    return SweepNoise(count, {metric.key: _pool(metric, group) for metric, group in groups.items()})
 
 
 def job_noise(series: Series) -> float:

@@ -5,7 +5,7 @@ only if it stands out from the noise that is left. docs/method.md has the method
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -56,23 +56,21 @@ def ratio_of(step: float) -> float:
     return math.exp(min(step, 700))  # A garbage output's error can be the largest float there is.
 
 
-def logarithms(values: Iterable[float | None], offset: float = 0.0) -> tuple[list[int], Floats]:
-    """The indices that hold a value, and the logarithms of those values plus `offset`."""
-    places, logs = [], []
-    for index, value in enumerate(values):
-        if (log := logarithm(value, index, offset)) is not None:
-            places.append(index)
-            logs.append(log)
-    return places, np.array(logs)
+def logarithms(
+    values: Iterable[float | None], scale: Callable[[float], float] = float
+) -> tuple[list[int], Floats]:
+    """The indices that hold a value, and the logarithms of those values on `scale`."""
+    logs = {at: log for at, value in enumerate(values) if (log := logarithm(value, at, scale)) is not None}
+    return list(logs), np.array(list(logs.values()))
 
 
-def logarithm(value: float | None, index: int, offset: float = 0.0) -> float | None:
+def logarithm(value: float | None, index: int, scale: Callable[[float], float]) -> float | None:
     try:
         if value is None or math.isnan(value):
             return None
-        if value >= 0 and value != math.inf:
-            return math.log(float(value) + offset)
-    except (TypeError, ValueError, OverflowError):
+        if math.isfinite(value):
+            return math.log(scale(value))
+    except (TypeError, ValueError, ArithmeticError):
         pass
     raise SpecError(
         f"Point {index} of the series is {value!r}, which is not a positive, finite number.",

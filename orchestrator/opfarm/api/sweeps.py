@@ -91,7 +91,7 @@ class Sweeps:
                 still_running(summary)
                 time.sleep(_POLL_S)
         else:
-            from opfarm.sweeps.runs.following import follow_sweep
+            from opfarm.sweeps.runs.advancing import follow_sweep
 
             follow_sweep(self._link.store, whole_id, still_running)
         return self.report(whole_id)

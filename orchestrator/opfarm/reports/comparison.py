@@ -7,8 +7,9 @@ from rich.text import Text
 
 from opfarm.analysis.comparison.model import Comparison, Gate, OpChange, Side, TypeChange
 from opfarm.reports.console import Cell, joined, plain, prose, remark, table
+from opfarm.reports.summary import metric_cells, metric_headers
 from opfarm.reports.text import counted, shortened
-from opfarm.units import format_bytes, format_us
+from opfarm.units import format_us
 
 _ROWS = 8
 _STYLES = {"slower": "bold red", "faster": "bold green", "no_change": "bold", "too_noisy": "bold yellow"}
@@ -61,12 +62,11 @@ def _sides(made: Comparison) -> RenderableType:
             side.ci95 and " to ".join(map(format_us, side.ci95)),
             str(len(side.round_medians_us)) if apart and side.round_medians_us else None,
             _time(side.load_us),
-            format_bytes(side.peak_memory_bytes) if side.peak_memory_bytes else None,
-            str(side.fallback_ops) if side.fallback_ops else None,
+            *metric_cells(side),
         )
 
     latency = f">{made.statistic or 'latency'}{' (emulated)' * made.emulated}"
-    headers = ("", "", "job", "device", latency, ">95% interval", ">rounds", ">load", ">memory", ">fallbacks")
+    headers = ("", "", "job", "device", latency, ">95% interval", ">rounds", ">load", *metric_headers())
     return table(headers, [row("A", made.a), row("B", made.b)])
 
 

@@ -10,9 +10,9 @@ from opfarm.reports.conditions import condition_figures, flagged_section, sustai
 from opfarm.reports.console import Cell, Phrases, fields, joined, plain, prose, remark
 from opfarm.reports.lists import render_jobs
 from opfarm.reports.ops import breakdown_sections, viewer_section
+from opfarm.reports.summary import job_figures, job_verdict
 from opfarm.reports.text import counted
-from opfarm.units import format_bytes, format_us
-from opfarm_protocol.result import Latency, OutputCheck, Result, RuntimeInfo
+from opfarm_protocol.result import Result, RuntimeInfo
 
 _INPUTS_NAMED = 4
 _COMPONENTS_NAMED = 4
@@ -43,8 +43,7 @@ def _sections(result: Result, ops: int | None) -> Iterator[RenderableType]:
         yield Text.assemble(plain(f"Failed ({result.error.kind}): ", "bold red"), plain(result.error.message))
         yield plain(result.error.hint or "")
     elif result.status != "succeeded":
-        waiting = f", waiting for {result.waiting_for}" if result.waiting_for else ""
-        yield plain(f"{result.status.capitalize()}{waiting}.", "bold")
+        yield plain(job_verdict(result).sentence, "bold")
 
 
 def _heading(result: Result) -> Iterator[Text]:
@@ -79,48 +78,25 @@ def _libraries(runtime: RuntimeInfo) -> list[str]:
 
 def _figures(result: Result) -> Iterator[tuple[str, Cell]]:
     mark = " (emulated)" if result.runtime.emulated else ""
-    if latency := result.latency_us:
-        yield "Latency", _headline(latency, mark)
-        mean = None if latency.median is None else latency.mean
-        spread = _times(min=latency.min, mean=mean, p90=latency.p90, p99=latency.p99)
-        yield "", joined(spread, latency.count and counted(latency.count, "inference"))
+    figures = job_figures(result)
+    if latency := figures.pop("Latency", None):
+        yield "Latency", _led(latency[0] + mark, "bold", *latency[1:])
+    yield "", joined(*figures.pop("Spread", ()))
     yield from condition_figures(result)
-    load = result.load_us
-    loads = _times(cold=load.cold, warm=load.warm, compile=load.compile)
-    loads = joined(loads, _times(**{"first inference": result.first_inference_us}))
-    yield "Load", loads and loads + mark
-    peak = "peak, with the runner's Python" if result.runtime.runner == "python" else "peak"
-    sizes = {peak: result.peak_memory_bytes, "in accelerator buffers": result.peak_dma_bytes}
-    memory = joined(*(f"{format_bytes(size)} {what}" for what, size in sizes.items() if size))
-    yield "Memory", memory and memory + mark
+    yield from ((label, joined(*phrases) + mark) for label, phrases in figures.items())
     yield "Placement", _placement(result)
     shapes = [f"{i.name} {i.dtype}{i.shape}{'' if i.generated else ' (yours)'}" for i in result.inputs]
     more = len(shapes) > _INPUTS_NAMED and f"{len(shapes) - _INPUTS_NAMED} more"
     yield "Inputs", joined(*shapes[:_INPUTS_NAMED], more)
-    yield "Outputs", _outputs(result.outputs)
+    yield "Outputs", _outputs(result)
     if result.baseline:
         yield "Baseline", f"{result.baseline.model.name}, interleaved: see `opfarm compare {result.id}`"
-
-
-def _headline(latency: Latency, mark: str) -> Text:
-    kind, value = ("median", latency.median) if latency.median is not None else ("mean", latency.mean)
-    figure = f"{format_us(value)} {kind}" if value is not None else "no median"
-    rounds = counted(len(latency.rounds), "round")
-    if latency.ci95:
-        certainty = f"95% interval {format_us(latency.ci95[0])} to {format_us(latency.ci95[1])} over {rounds}"
-    else:
-        certainty = f"{rounds}, too few for an interval" if latency.rounds else ""
-    return _led(figure + mark, "bold", certainty, latency.profiled and "profiler on")
 
 
 def _led(lead: str, style: str, *rest: object) -> Text:
     text = plain(joined(lead, *rest))
     text.stylize(style, 0, len(lead))
     return text
-
-
-def _times(**values: float | None) -> str:
-    return joined(*(f"{name} {format_us(value)}" for name, value in values.items() if value is not None))
 
 
 def _placement(result: Result) -> Text | None:
@@ -142,10 +118,10 @@ def _placement(result: Result) -> Text | None:
     return plain(joined(*parts))
 
 
-def _outputs(checks: Sequence[OutputCheck]) -> Text | None:
-    if wrong := [check.name for check in checks if check.verdict in ("mismatch", "non_finite")]:
+def _outputs(result: Result) -> Text | None:
+    if wrong := [check.name for check in result.wrong_outputs]:
         return plain(f"WRONG: {', '.join(wrong)}", "bold red")
-    compared = [check for check in checks if check.verdict == "match"]
+    compared = [check for check in result.outputs if check.verdict == "match"]
     if not compared:
         return None
     cosine = min((c.cosine for c in compared if c.cosine is not None), default=None)

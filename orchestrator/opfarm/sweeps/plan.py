@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from opfarm.scheduling.queue import MAX_PRIORITY, SWEEP_PRIORITY
 from opfarm_protocol.base import Message
+from opfarm_protocol.metrics import METRICS, MetricValues
 from opfarm_protocol.spec import JobSpec
 
 MAX_CELLS = 5000
@@ -19,16 +20,23 @@ _Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
 _Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
 
 
-class Budgets(Message):
-    """Limits on one cell's result. Null is no limit."""
+class Budgets(MetricValues):
+    """Limits on one cell's result: a floor where lower is worse, and else a ceiling. Null is no limit."""
 
-    latency_us: PositiveFloat | None = None
-    """On the median."""
-    peak_memory_bytes: PositiveInt | None = None
-    fallback_ops: NonNegativeInt | None = None
-    """How many ops may run on another backend than the requested one."""
-    output_error: NonNegativeFloat | None = None
-    """On the largest absolute difference of any output from the CPU's."""
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if wrong := [metric.field for metric, limit in self.known().items() if not metric.can_keep(limit)]:
+            raise ValueError(f"the budget for {wrong[0]} is out of range")
+        return self
+
+    def on(self, backend: str) -> Self:
+        lifted = {metric.field: None for metric in METRICS.values() if metric.against_cpu}
+        return self.model_copy(update=lifted) if backend in ("cpu", "cpuref") else self
+
+    def tightened(self, other: Self) -> Self:
+        own = self.known()
+        tighter = {m.field: v for m, v in other.known().items() if m not in own or m.is_worse(own[m], v)}
+        return self.model_copy(update=tighter)
 
 
 class Hole(Message):

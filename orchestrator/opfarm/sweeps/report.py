@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import Field
 
 from opfarm_protocol.base import Message
+from opfarm_protocol.metrics import MetricField, MetricKey, MetricValues
 from opfarm_protocol.result import JobError
 
 SweepStatus = Literal["running", "finished", "cancelled"]
-Quantity = Literal["latency", "peak_memory", "output_error"]
-FindingKind = Literal[Quantity, "fallback", "wrong_output", "failure"]
+FindingKind = MetricKey | Literal["wrong_output", "failure"]
 
 
 class Gate(Message):
@@ -31,7 +31,7 @@ class Origin(Message):
 class Mark(Message):
     """What is different from a point of a history on."""
 
-    kind: Literal["model", "bundle", "options", "environment", "accepted"]
+    kind: Literal["model", "bundle", "options", "clocks", "environment", "accepted"]
     message: str
 
 
@@ -69,7 +69,7 @@ class Finding(Message):
 
 
 class BudgetCheck(Message):
-    name: Literal["latency_us", "peak_memory_bytes", "fallback_ops", "output_error"]
+    name: MetricField
     limit: float
     value: float | None
     state: Literal["met", "broken", "not_measured"]
@@ -82,7 +82,7 @@ class GateCheck(Message):
     baseline_latency_us: float | None = None
 
 
-class CellReport(Message):
+class CellReport(MetricValues):
     model: str
     device: str
     """The unit's name, or the selector where none matched."""
@@ -94,11 +94,7 @@ class CellReport(Message):
     error: JobError | None = None
     job: str | None = None
     reruns: list[str] = []
-    latency_us: float | None = None
     ci95: tuple[float, float] | None = None
-    peak_memory_bytes: int | None = None
-    fallback_ops: int | None = None
-    output_error: float | None = None
     emulated: bool = False
     ratio: float | None = None
     """This latency over the usual one, or in a gate over the baseline's. Only a finding is a verdict."""

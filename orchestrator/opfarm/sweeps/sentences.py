@@ -5,30 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opfarm.sweeps.report import BudgetCheck, CellReport, Finding, GateCheck, Origin, Quantity, SweepReport
-from opfarm.units import format_bytes, format_ratio, format_us
+from opfarm.sweeps.report import BudgetCheck, CellReport, Finding, GateCheck, Origin, SweepReport
+from opfarm.units import format_metric, format_ratio
+from opfarm_protocol.metrics import METRICS, Metric
 
 Tone = Literal["bad", "warn", "good", "plain"]
 
-FORMATS: Mapping[str, Callable[[float], str]] = {
-    "latency": format_us,
-    "latency_us": format_us,
-    "peak_memory": format_bytes,
-    "peak_memory_bytes": format_bytes,
-    "fallback_ops": "{:g}".format,
-    "output_error": "{:.3g}".format,
-}
-_DIRECTIONS: Mapping[Quantity, tuple[str, str]] = {
-    "latency": ("slower", "faster"),
-    "peak_memory": ("more memory", "less memory"),
-    "output_error": ("more output error", "less output error"),
-}
-_BUDGETS = {
-    "latency_us": "latency",
-    "peak_memory_bytes": "peak memory",
-    "fallback_ops": "fallback ops",
-    "output_error": "output error",
-}
 _NAMED_AT_MOST = 3
 _DIGEST_ENTRIES = 5
 
@@ -125,11 +107,16 @@ def finding_entry(finding: Finding) -> Entry:
     return Entry(subject_of(finding), finding.summary, details)
 
 
-def describe_change(quantity: Quantity, before: float, after: float) -> str:
-    worse, better = _DIRECTIONS[quantity]
-    size = f"{format_ratio(after / before).lstrip('+-')} " if before else ""
-    values = f"{FORMATS[quantity](before)} → {FORMATS[quantity](after)}"
-    return f"{size}{worse if after > before else better}, {values}"
+def describe_change(metric: Metric, before: float, after: float) -> str:
+    # Beside a best value such as 1, a change that matters is a tiny percentage.
+    size = f"{format_ratio(after / before).lstrip('+-')} " if before and not metric.best else ""
+    words = change_words(metric, worse=metric.is_worse(after, before))
+    return f"{size}{words}, {format_metric(metric, before)} → {format_metric(metric, after)}"
+
+
+def change_words(metric: Metric, *, worse: bool) -> str:
+    direction = "higher" if worse == (metric.worse == "higher") else "lower"
+    return metric.words[not worse] if metric.words else f"{direction} {metric.label}"
 
 
 def describe_gate(check: GateCheck) -> str:
@@ -154,7 +141,7 @@ def doubts(cell: CellReport, report: SweepReport) -> list[str]:
     """Why a cell that ran proves nothing."""
     if cell.status != "measured":
         return []
-    unknown = [_BUDGETS[check.name] for check in cell.budgets if check.state == "not_measured"]
+    unknown = [_metric_of(check).label for check in cell.budgets if check.state == "not_measured"]
     found = [f"its {name} has a budget, but was not measured" for name in unknown]
     if report.gate and cell.gate and cell.gate.verdict == "no_baseline":
         label = f"{report.gate.label}={report.gate.value}"
@@ -175,10 +162,15 @@ def _standing(report: SweepReport) -> str | None:
     return f"{verdict} at {report.gate.fail_above:+.1%} against {report.gate.label}={report.gate.value}"
 
 
+def _metric_of(check: BudgetCheck) -> Metric:
+    return next(metric for metric in METRICS.values() if metric.field == check.name)
+
+
 def _breach(check: BudgetCheck) -> str:
-    shown = FORMATS[check.name]
-    value = "unbounded" if check.value is None else shown(check.value)
-    return f"{_BUDGETS[check.name]} {value}, over the budget of {shown(check.limit)}"
+    metric = _metric_of(check)
+    value = "unbounded" if check.value is None else format_metric(metric, check.value)
+    side = "over" if metric.worse == "higher" else "under"
+    return f"{metric.label} {value}, {side} the budget of {format_metric(metric, check.limit)}"
 
 
 def _told_apart(since: Origin, previous: Origin) -> tuple[str, str]:
@@ -197,7 +189,7 @@ def _is_told(cell: CellReport) -> bool:
 
 
 def _remarks(cell: CellReport) -> list[str]:
-    return [mark.message for mark in cell.marks if mark.kind == "environment"] + cell.notes
+    return [mark.message for mark in cell.marks if mark.kind in ("environment", "clocks")] + cell.notes
 
 
 def _per_cell(cells: Iterable[CellReport], texts: Callable[[CellReport], list[str]]) -> list[Entry]:

@@ -10,28 +10,39 @@ from opfarm.analysis.comparison.settings import Run, differences_of, names_of
 from opfarm.analysis.comparison.verdicts import check_fraction, headline_of, verdict_of
 from opfarm.analysis.latency import Ratio, ratio_interval
 from opfarm.errors import SpecError
+from opfarm_protocol.metrics import read_metrics
 from opfarm_protocol.result import Baseline, Latency, Result
+from opfarm_protocol.spec import JobSpec
 
 __all__ = ["DEFAULT_MARGIN", "Comparison", "compare_interleaved", "compare_results"]
 
 
-def compare_results(a: Result, b: Result, margin: float = DEFAULT_MARGIN) -> Comparison:
+def compare_results(
+    a: Result,
+    b: Result,
+    margin: float = DEFAULT_MARGIN,
+    specs: tuple[JobSpec | None, JobSpec | None] = (None, None),
+) -> Comparison:
     """Two jobs that ran apart, so their rounds are not pairs."""
-    return _compare(_own_run(a), _own_run(b), margin, interleaved=False)
+    return _compare(_own_run(a, specs[0]), _own_run(b, specs[1]), margin, interleaved=False)
 
 
-def compare_interleaved(result: Result, margin: float = DEFAULT_MARGIN) -> Comparison:
+def compare_interleaved(
+    result: Result, margin: float = DEFAULT_MARGIN, spec: JobSpec | None = None
+) -> Comparison:
     """A is the job's baseline, and B the job's own spec."""
-    own = _own_run(result)
+    own = _own_run(result, spec)
     if result.baseline is None:
         raise SpecError(
             f"The job {result.id} ran one model alone, so it holds no comparison.",
             "Name a second job or a model file to compare it with.",
         )
-    return _compare(Run(result.baseline, result), own, margin, interleaved=True)
+    return _compare(
+        Run(result.baseline, result, spec.baseline if spec else None), own, margin, interleaved=True
+    )
 
 
-def _own_run(result: Result) -> Run:
+def _own_run(result: Result, spec: JobSpec | None) -> Run:
     if result.status != "succeeded":
         state = {"failed": "failed", "cancelled": "was cancelled"}.get(result.status)
         raise SpecError(
@@ -39,7 +50,7 @@ def _own_run(result: Result) -> Run:
             f"See `opfarm job {'show' if state else 'wait'} {result.id}`.",
         )
     what = Baseline(model=result.model, dims=result.dims, inputs=result.inputs, measurements=result)
-    return Run(what, result)
+    return Run(what, result, spec)
 
 
 def _compare(a: Run, b: Run, margin: float, *, interleaved: bool) -> Comparison:
@@ -103,19 +114,20 @@ def _ratio(a: Side, b: Side, *, paired: bool) -> Ratio | None:
 def _side(run: Run, name: str, statistic: Statistic | None, *, warm: bool) -> Side:
     measured = run.what.measurements
     latency = measured.latency_us or Latency()
+    values = read_metrics(measured) | {"latency_us": getattr(latency, statistic or "median")}
+    if measured.ops:
+        values["fallback_ops"] = len(measured.fallbacks)
     return Side(
+        **values,
         job=run.job.id,
         name=name,
         model=run.what.model,
         device=run.job.device,
         runtime=measured.runtime,
-        latency_us=getattr(latency, statistic or "median"),
         ci95=latency.ci95,
         round_medians_us=[median(samples) for samples in latency.rounds if samples],
         rounds=measured.rounds,
         profiled=latency.profiled,
         first_inference_us=measured.first_inference_us,
         load_us=measured.load_us.warm if warm else measured.load_us.cold,
-        peak_memory_bytes=measured.peak_memory_bytes,
-        fallback_ops=len(measured.fallbacks) if measured.partitions or measured.ops else None,
     )

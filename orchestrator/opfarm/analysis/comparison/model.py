@@ -6,6 +6,7 @@ from pydantic import Field
 
 from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.conditions import RoundInfo
+from opfarm_protocol.metrics import MetricValues
 from opfarm_protocol.result import DeviceInfo, ModelInfo, RuntimeInfo
 
 DEFAULT_MARGIN = 0.02
@@ -17,15 +18,15 @@ MatchedBy = Literal["name", "renamed", "position"]
 Subject = Literal["model", "runtime", "bundle", "options", "inputs", "device", "os", "conditions", "labels"]
 
 
-class Side(Message):
+class Side(MetricValues):
+    """Its `latency_us` is the comparison's `statistic`."""
+
     job: str
     name: str
     """What sets it apart from the other side, such as `new.onnx` or `threads=4`."""
     model: ModelInfo
     device: DeviceInfo | None
     runtime: RuntimeInfo
-    latency_us: float | None
-    """The comparison's `statistic`."""
     ci95: tuple[float, float] | None
     round_medians_us: list[float]
     """Of the rounds that count. In an interleaved comparison, the two sides' are pairs."""
@@ -34,8 +35,6 @@ class Side(Message):
     first_inference_us: float | None
     load_us: float | None
     """Warm if both sides have a warm load, and else cold."""
-    peak_memory_bytes: int | None
-    fallback_ops: int | None
 
 
 class OpSide(Message):

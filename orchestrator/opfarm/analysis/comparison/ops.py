@@ -82,8 +82,7 @@ def _placed(measured: Measurements) -> list[Op]:
 
 
 def _side(op: Op, measured: Measurements) -> OpSide:
-    latency = measured.latency_us
-    latency_us = latency and (latency.median or latency.mean)
+    latency_us = measured.latency_us and measured.latency_us.typical
     return OpSide(
         **op.model_dump(exclude={"details"}),
         fused=bool(op.details.get("fused")),
@@ -129,7 +128,7 @@ def _summary(a: OpSide, b: OpSide) -> str:
 
 
 def _type_change(kind: str, a: Sequence[OpSide], b: Sequence[OpSide]) -> TypeChange:
-    a_us, b_us = (_total(_time_us(op) for op in side if not op.fused) for side in (a, b))
+    a_us, b_us = (total(_time_us(op) for op in side if not op.fused) for side in (a, b))
     before, after = (0.0 if all(op.fused for op in side) else time for side, time in ((a, a_us), (b, b_us)))
     return TypeChange(
         type=kind,
@@ -139,11 +138,11 @@ def _type_change(kind: str, a: Sequence[OpSide], b: Sequence[OpSide]) -> TypeCha
         b_us=b_us,
         delta_us=None if a_us is b_us is None else _delta(before, after),
         estimated=any(op.estimated_us is not None for op in (*a, *b)),
-        a_cycles=_total(op.cycles for op in a),
-        b_cycles=_total(op.cycles for op in b),
+        a_cycles=total(op.cycles for op in a),
+        b_cycles=total(op.cycles for op in b),
     )
 
 
-def _total(values: Iterable[float | None]) -> float | None:
+def total(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None

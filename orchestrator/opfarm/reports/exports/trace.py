@@ -67,8 +67,7 @@ def _op_time_us(result: Result) -> float | None:
     if timed:
         return sum(time_us for time_us, _ in timed) / sum(share for _, share in timed)
     on_accelerator_us = sum(phase.time_us for phase in result.phases if phase.name == _ACCELERATOR_PHASE)
-    latency = result.latency_us
-    return on_accelerator_us or (latency.median or latency.mean if latency else None)
+    return on_accelerator_us or (result.latency_us.typical if result.latency_us else None)
 
 
 def _length_ns(op: Op, whole_us: float | None) -> int | None:

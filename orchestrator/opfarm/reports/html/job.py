@@ -1,14 +1,15 @@
 """What the page of one job shows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opfarm.analysis.comparison.ops import total
 from opfarm.reports.html import charts
 from opfarm.reports.html.partitions import backend_looks, strip
 from opfarm.reports.html.tables import op_table
-from opfarm.reports.html.verdict import job_verdict
+from opfarm.reports.summary import job_figures, job_verdict
 from opfarm_protocol.result import Op, Result
 
 _BARS = 9
@@ -29,6 +30,7 @@ def job_view(result: Result) -> dict[str, Any]:
     return {
         "result": result,
         "verdict": job_verdict(result),
+        "figures": job_figures(result),
         "segments": strip(result),
         "types": _by_type(result),
         "fallbacks": sorted(result.fallbacks, key=lambda one: (-(one.share or 0), -(one.time_us or 0))),
@@ -57,10 +59,5 @@ def _by_type(result: Result) -> list[Bar]:
 
 
 def _bar(name: str, backend: str, look: str, ops: Sequence[Op]) -> Bar:
-    time_us, cycles = _total(op.time_us for op in ops), _total(op.cycles for op in ops)
+    time_us, cycles = total(op.time_us for op in ops), total(op.cycles for op in ops)
     return Bar(name, backend, look, len(ops), time_us, cycles, sum(op.share or 0 for op in ops))
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None

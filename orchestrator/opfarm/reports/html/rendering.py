@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from opfarm.reports.html import figures
+from opfarm.reports.summary import other_metrics
 from opfarm.reports.text import counted, printable
 
 STATIC = Path(__file__).with_name("static")
@@ -30,6 +31,7 @@ def environment(*more_templates: Path) -> Environment:
         auto_reload=False,
     )
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    jinja.globals["other_metrics"] = other_metrics
     jinja.filters.update(
         time=figures.time,
         time_change=figures.time_change,
@@ -39,6 +41,7 @@ def environment(*more_templates: Path) -> Environment:
         number=figures.number,
         celsius=figures.celsius,
         moment=figures.moment,
+        value_of=figures.value_of,
         counted=counted,
         prose=_prose,
     )

@@ -5,20 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opfarm.reports.html.verdict import Tone, Verdict
+from opfarm.reports.summary import Tone, Verdict
 from opfarm.sweeps.report import CellReport, Mark, SweepReport
+from opfarm.sweeps.sentences import change_words, sections
+from opfarm_protocol.metrics import METRICS
 
 _TONES: dict[int | None, Tone] = {None: "plain", 0: "good", 4: "warn"}
 _HEAT_STEPS = (0.03, 0.10, 0.25)
 _LEAST_TREND_SPAN = 0.2
-_FINDING_WORDS = {
-    "latency": "slower",
-    "peak_memory": "more memory",
-    "output_error": "less accurate",
-    "fallback": "fallback",
-    "wrong_output": "wrong output",
-    "failure": "failing",
-}
+_FAULT_WORDS = {"fallback": "fallback", "wrong_output": "wrong output", "failure": "failing"}
 _GATE_WORDS = {"slower": "▲ fails the gate", "too_noisy": "? too noisy", "no_baseline": "? no baseline"}
 
 
@@ -31,8 +26,6 @@ class Tile:
 
 
 def sweep_view(report: SweepReport) -> dict[str, Any]:
-    from opfarm.sweeps.sentences import sections
-
     maps: dict[str, dict[str, dict[str, Tile]]] = defaultdict(lambda: defaultdict(dict))
     for cell in report.cells:
         tile = Tile(cell, _look(cell), _words(cell), sparkline(cell.trend))
@@ -88,7 +81,8 @@ def _words(cell: CellReport) -> list[str]:
     words = []
     for finding in cell.findings:
         if finding.state in ("new", "open"):
-            words.append(f"▲ {'still ' * (finding.state == 'open')}{_FINDING_WORDS[finding.kind]}")
+            worse = _FAULT_WORDS.get(finding.kind) or change_words(METRICS[finding.kind], worse=True)
+            words.append(f"▲ {'still ' * (finding.state == 'open')}{worse}")
         else:
             words.append(f"▼ {finding.state}")
     if cell.gate and cell.gate.verdict in _GATE_WORDS:

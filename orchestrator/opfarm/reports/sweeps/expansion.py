@@ -7,7 +7,7 @@ from opfarm.reports.text import counted
 from opfarm.sweeps.expansion.checking import CheckedCell, SweepCheck
 from opfarm.sweeps.file.problems import Problem
 from opfarm.sweeps.plan import Budgets
-from opfarm.units import format_bytes, format_us
+from opfarm.units import format_metric
 
 
 def render_check(check: SweepCheck) -> RenderableType:
@@ -29,12 +29,8 @@ def _row(cell: CheckedCell) -> list[Cell]:
 
 
 def _budgets(budgets: Budgets) -> str:
-    return joined(
-        budgets.latency_us and format_us(budgets.latency_us),
-        budgets.peak_memory_bytes and format_bytes(budgets.peak_memory_bytes),
-        budgets.fallback_ops is not None and counted(budgets.fallback_ops, "fallback op"),
-        budgets.output_error is not None and f"error {budgets.output_error:g}",
-    )
+    signs, limits = {"higher": "≤", "lower": "≥"}, budgets.known().items()
+    return joined(*(f"{m.label} {signs[m.worse]} {format_metric(m, limit)}" for m, limit in limits))
 
 
 def _summary(check: SweepCheck) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from opfarm.reports.sweeps.table import shown
 from opfarm.sweeps.report import CellReport, Finding, SweepReport
 from opfarm.sweeps.sentences import broken_budgets, doubts, finding_entry
+from opfarm.units import format_metric
 
 _NOT_XML = re.compile(r"[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -45,7 +45,7 @@ def _case(cell: CellReport, report: SweepReport) -> Element:
         tag, kind, lines = problem
         SubElement(case, tag, type=kind, message=lines[0]).text = "\n".join(lines)
     emulated = " (emulated)" if cell.emulated else ""
-    lines = [f"latency: {shown('latency_us', cell.latency_us)}{emulated}"] if cell.latency_us else []
+    lines = [f"{m.label}: {format_metric(m, value)}{emulated}" for m, value in cell.known().items()]
     lines += [f"{f.state}: {f.summary}" for f in cell.findings if f.state != "new"] + cell.notes
     if lines:
         SubElement(case, "system-out").text = "\n".join(lines)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from opfarm.reports.sweeps.table import HEADERS, cell_rows
+from opfarm.reports.sweeps.table import cell_headers, cell_rows
 from opfarm.reports.text import printable
 from opfarm.sweeps.report import SweepReport
 from opfarm.sweeps.sentences import Section, sections, title
@@ -33,12 +33,12 @@ def _lines(report: SweepReport) -> Iterator[str]:
     yield f"## {_escaped(title(report))}\n\n**{_escaped(report.headline)}.**"
     for section in sections(report):
         yield from _section(section)
-    rows = [row for row, _ in cell_rows(report, _ROWS_AT_MOST)]
+    headers, rows = cell_headers(), [row for row, _ in cell_rows(report, _ROWS_AT_MOST)]
     if not rows:
         return
-    kept = [at for at in range(len(HEADERS)) if any(row[at] for row in rows)]
-    yield "\n" + _row([HEADERS[at].lstrip(">") for at in kept])
-    yield _row(["--:" if HEADERS[at].startswith(">") else "---" for at in kept])
+    kept = [at for at in range(len(headers)) if any(row[at] for row in rows)]
+    yield "\n" + _row([headers[at].lstrip(">") for at in kept])
+    yield _row(["--:" if headers[at].startswith(">") else "---" for at in kept])
     yield from (_row([_escaped(row[at]) for at in kept]) for row in rows)
     if len(rows) < len(report.cells):
         yield f"\nAnd {len(report.cells) - len(rows):,} more cells."

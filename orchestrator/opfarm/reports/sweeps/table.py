@@ -2,21 +2,11 @@
 
 from collections.abc import Sequence
 
+from opfarm.reports.summary import metric_cells, metric_headers
 from opfarm.sweeps.report import CellReport, SweepReport
-from opfarm.sweeps.sentences import FORMATS, Tone, broken_budgets, describe_gate, doubts
-from opfarm.units import format_ratio
+from opfarm.sweeps.sentences import Tone, broken_budgets, describe_gate, doubts
+from opfarm.units import format_ratio, format_us
 
-HEADERS = (
-    "model",
-    "device",
-    "configuration",
-    ">latency",
-    ">change",
-    "trend",
-    ">memory",
-    ">fallback",
-    "state",
-)
 _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_SPAN = 0.2
 """Of a trend's height, as a part of its lowest value, so that noise looks flat."""
@@ -25,12 +15,16 @@ _STRIKING = 1.05
 _TONES: tuple[Tone, ...] = ("bad", "warn", "good", "plain")
 
 
+def cell_headers() -> list[str]:
+    return ["model", "device", "configuration", ">latency", ">change", "trend", *metric_headers(), "state"]
+
+
 def cell_rows(report: SweepReport, limit: int | None) -> list[tuple[list[str], Tone]]:
     """In the sweep's order; where not all fit, the worst first."""
     rated = [(cell, *cell_state(cell, report)) for cell in report.cells]
     if limit is not None and len(rated) > limit:
         rated = sorted(rated, key=lambda entry: _TONES.index(entry[2]))[:limit]
-    return [([*_columns(cell), state], tone) for cell, state, tone in rated]
+    return [([c.model, c.device, c.configuration, *_figures(c), state], tone) for c, state, tone in rated]
 
 
 def cell_state(cell: CellReport, report: SweepReport) -> tuple[str, Tone]:
@@ -60,19 +54,7 @@ def sparkline(values: Sequence[float | None]) -> str:
     return "".join(_BARS[round((v - low) / span * (len(_BARS) - 1))] if v else "·" for v in values)
 
 
-def shown(name: str, value: float | None) -> str:
-    return "" if value is None else FORMATS[name](value)
-
-
-def _columns(cell: CellReport) -> list[str]:
+def _figures(cell: CellReport) -> list[str]:
+    latency = format_us(cell.latency_us) + " (emulated)" * cell.emulated if cell.latency_us else ""
     change = describe_gate(cell.gate) if cell.gate else format_ratio(cell.ratio) if cell.ratio else ""
-    return [
-        cell.model,
-        cell.device,
-        cell.configuration,
-        shown("latency_us", cell.latency_us) + (" (emulated)" if cell.emulated and cell.latency_us else ""),
-        change,
-        sparkline(cell.trend),
-        shown("peak_memory_bytes", cell.peak_memory_bytes),
-        shown("fallback_ops", cell.fallback_ops or None),
-    ]
+    return [latency, change, sparkline(cell.trend), *metric_cells(cell)]

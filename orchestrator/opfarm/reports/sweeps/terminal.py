@@ -7,11 +7,13 @@ from rich.padding import Padding
 from rich.text import Text
 
 from opfarm.reports.console import Cell, Phrases, joined, plain, table
-from opfarm.reports.sweeps.table import HEADERS, cell_rows, shown, sparkline
+from opfarm.reports.summary import metric_cells, metric_headers
+from opfarm.reports.sweeps.table import cell_headers, cell_rows, sparkline
 from opfarm.sweeps.history.browsing import History, SeriesInfo
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import Finding, SweepReport, SweepSummary
 from opfarm.sweeps.sentences import Section, Tone, finding_entry, format_labels, sections, title
+from opfarm.units import format_us
 
 _STYLES: Mapping[Tone, str] = {"bad": "red", "warn": "yellow", "good": "green", "plain": ""}
 _ENTRIES_AT_MOST = 30
@@ -28,7 +30,7 @@ def render_report(report: SweepReport) -> RenderableType:
         parts += _section(section)
     rows = cell_rows(report, _ROWS_AT_MOST)
     if rows:
-        parts += ["", table(HEADERS, ([*row[:-1], plain(row[-1], _STYLES[tone])] for row, tone in rows))]
+        parts += ["", table(cell_headers(), ([*r[:-1], plain(r[-1], _STYLES[tone])] for r, tone in rows))]
     if len(rows) < len(report.cells):
         parts.append(plain(f"{len(report.cells) - len(rows):,} more cells; --json has all.", "dim"))
     return Group(*parts)
@@ -68,17 +70,11 @@ def render_series(found: Sequence[SeriesInfo]) -> RenderableType:
 def render_history(history: History) -> RenderableType:
     name = f"{history.model} on {history.device} ({history.configuration})"
     present = [p.latency_us for p in history.points if p.environment == history.latest.environment]
-    headers = ("sweep", "started", "labels", ">latency", ">memory", ">fallback", ">output error", "remarks")
-    return Group(
-        plain(joined(name, sparkline(present)), "bold"),
-        *(
-            _section(Section("Open", "warn", [finding_entry(f) for f in history.open]))
-            if history.open
-            else ()
-        ),
-        "",
-        table(headers, map(_point_row, history.points)),
-    )
+    headers = ("sweep", "started", "labels", ">latency", *metric_headers(), "remarks")
+    entries = [finding_entry(finding) for finding in history.open]
+    opened = _section(Section("Open", "warn", entries)) if entries else ()
+    heading = plain(joined(name, sparkline(present)), "bold")
+    return Group(heading, *opened, "", table(headers, map(_point_row, history.points)))
 
 
 def render_accepted(findings: Sequence[Finding]) -> RenderableType:
@@ -107,9 +103,7 @@ def _point_row(point: Point) -> list[str]:
         f"{point.origin.at.astimezone():%Y-%m-%d %H:%M}",
         format_labels(point.origin.labels),
         _latency(point),
-        shown("peak_memory_bytes", point.peak_memory_bytes),
-        str(len(point.fallbacks)) if point.fallbacks else "",
-        shown("output_error", point.output_error),
+        *metric_cells(point),
         " ".join(remarks),
     ]
 
@@ -117,4 +111,5 @@ def _point_row(point: Point) -> list[str]:
 def _latency(point: Point) -> str:
     if point.status != "measured":
         return point.status
-    return shown("latency_us", point.latency_us) + (" (emulated)" if point.environment.emulated else "")
+    emulated = " (emulated)" if point.environment.emulated else ""
+    return format_us(point.latency_us) + emulated if point.latency_us else ""

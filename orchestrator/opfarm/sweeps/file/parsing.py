@@ -1,7 +1,6 @@
 """Reads a sweep file, and notes every mistake in it."""
 
 import re
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,7 @@ from opfarm.sweeps.file.problems import Problems
 from opfarm.sweeps.file.reading import SEE_DOCS, Keys, Reader, one_of, path_in
 from opfarm.sweeps.file.settings import SECTIONS, read_axes
 from opfarm.sweeps.plan import DEVICE_WAIT_S, SWEEP_NAME, Budgets
+from opfarm_protocol.metrics import METRICS
 
 _AXES = ("devices", "runtimes", "backends", "bundles")
 _TOP = (
@@ -41,12 +41,6 @@ _TOP = (
 _MODEL = ("name", "file", "files", *_AXES, *SECTIONS, "inputs", "budgets")
 _MATCHED = ("model", "device", "runtime", "backend", "bundle")
 _MATCH = (*_MATCHED, *SECTIONS)
-_LIMITS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "latency": ("latency_us", quantities.time_us),
-    "memory": ("peak_memory_bytes", quantities.size_bytes),
-    "fallback": ("fallback_ops", quantities.count),
-    "output_error": ("output_error", quantities.number),
-}
 _PLACEHOLDERS = ("{soc}", "{bundle}")
 _runtime = one_of(RUNTIMES, "runtime")
 
@@ -237,18 +231,19 @@ def _inclusion(reader: Reader, node: Node) -> Inclusion:
 
 
 def _budgets(reader: Reader, block: Keys) -> list[BudgetRule]:
-    rules = []
+    rules, metrics = [], {metric.budget_key: metric for metric in METRICS.values()}
     for node in reader.items(block.get("budgets")):
-        keys = reader.keys(node, "A budget", (*_LIMITS, *_MATCH))
+        keys = reader.keys(node, "A budget", (*metrics, *_MATCH))
         limits: dict[str, Any] = {}
-        for key in keys.keys() & _LIMITS.keys():
-            field, parse = _LIMITS[key]
-            is_lifted = keys[key].value is None and keys[key].typed
-            limits[field] = None if is_lifted else reader.value(keys, key, parse)
-            if limits[field] == 0 and key in ("latency", "memory"):
-                reader.refuse(keys[key].line, f"No result can keep a {key} of 0.", "Write null for no limit.")
-                del limits[field]
-        if isinstance(node.value, dict) and len(keys) == len(node.value) and not keys.keys() & _LIMITS.keys():
-            reader.refuse(node.line, "This budget sets no limit.", f"Add one of: {', '.join(_LIMITS)}.")
+        for key in keys.keys() & metrics:
+            metric, is_lifted = metrics[key], keys[key].value is None and keys[key].typed
+            parse = quantities.BY_UNIT.get(metric.unit, quantities.number)
+            limit = None if is_lifted else reader.value(keys, key, parse)
+            if limit is None or metric.can_keep(limit):
+                limits[metric.field] = limit
+            else:
+                reader.refuse(keys[key].line, f"{key} cannot be {limit:g}.", "Write null for no limit.")
+        if isinstance(node.value, dict) and len(keys) == len(node.value) and not keys.keys() & metrics:
+            reader.refuse(node.line, "This budget sets no limit.", f"Add one of: {', '.join(metrics)}.")
         rules.append(BudgetRule(_match(reader, keys, node.line), Budgets(**limits)))
     return rules

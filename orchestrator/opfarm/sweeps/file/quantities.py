@@ -1,7 +1,7 @@
 """Numbers with units, as a sweep file spells them. A number that could mean two things is refused."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from opfarm.errors import SpecError
@@ -58,6 +58,10 @@ def switch(text: str) -> bool:
     if text.lower() not in _SWITCH:
         raise SpecError(f"{text!r} is neither true nor false.", suggest(text.lower(), ("true", "false")))
     return _SWITCH[text.lower()]
+
+
+BY_UNIT: Mapping[str, Callable[[str], float]] = {"us": time_us, "bytes": size_bytes, "count": count}
+"""A metric in any other unit is written as a plain `number`."""
 
 
 def _scaled(text: str, units: Mapping[str, int], wanted: str) -> Decimal:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from opfarm.analysis.ceilings import ceiling_change
 from opfarm.sweeps.history.readings import Environment, Reading
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import Mark
@@ -17,7 +18,7 @@ def new_marks(past: Sequence[Point], tonight: Reading) -> list[Mark]:
 
 
 def changes_between(before: Reading, after: Reading) -> list[Mark]:
-    """What the team changed. A job that failed early knows neither its bundle nor its options."""
+    """A job that failed early knows neither its bundle nor its options."""
     marks = []
     if before.model_sha256 and after.model_sha256 and before.model_sha256 != after.model_sha256:
         message = f"The model file changed: {before.model_sha256[:8]} → {after.model_sha256[:8]}."
@@ -30,6 +31,8 @@ def changes_between(before: Reading, after: Reading) -> list[Mark]:
     if before.status == after.status == "measured" and before.options != after.options:
         keys = sorted({key for key, _ in before.options.items() ^ after.options.items()})
         marks.append(Mark(kind="options", message=f"These options changed: {', '.join(keys)}."))
+    if moved := ceiling_change(before.method, after.method):
+        marks.append(Mark(kind="clocks", message=moved))
     return marks
 
 

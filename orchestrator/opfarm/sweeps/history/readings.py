@@ -1,9 +1,10 @@
 """The little of a job's result that a sweep judges and a history keeps."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from opfarm.sweeps.report import Quantity
 from opfarm_protocol.base import Message, Node
+from opfarm_protocol.conditions import Method
+from opfarm_protocol.metrics import MetricValues, read_metrics
 from opfarm_protocol.result import JobError, Measurements, Result
 
 _NOBODYS_FAULT = ("device", "infrastructure")
@@ -19,14 +20,11 @@ class Environment(Message):
     emulated: bool = False
 
 
-class Reading(Message):
+class Reading(MetricValues):
     status: Literal["measured", "failed", "hole"]
     job: str | None = None
     error: JobError | None = None
-    latency_us: float | None = None
     ci95: tuple[float, float] | None = None
-    peak_memory_bytes: int | None = None
-    output_error: float | None = None
     unbounded_error: bool = False
     """An output holds NaN or has another shape, which `output_error` cannot express."""
     wrong_outputs: list[str] | None = None
@@ -35,15 +33,12 @@ class Reading(Message):
     bundle: str | None = None
     runtime_version: str | None = None
     options: dict[str, str] = {}
+    method: Method | None = None
     environment: Environment = Environment()
 
-    def value(self, quantity: Quantity) -> float | None:
-        values = {
-            "latency": self.latency_us,
-            "peak_memory": self.peak_memory_bytes,
-            "output_error": self.output_error,
-        }
-        return values[quantity]
+    def model_post_init(self, context: Any, /) -> None:
+        if self.fallbacks is not None:  # Rows of release 0.1.0 hold only the list.
+            self.fallback_ops = len(self.fallbacks)
 
 
 class Readings(Message):
@@ -88,19 +83,15 @@ def reading_of(result: Result) -> Reading:
 
 
 def figures_of(result: Measurements, job: str | None = None) -> Reading:
-    latency = result.latency_us
-    errors = [output.max_error for output in result.outputs if output.max_error is not None]
-    wrong = [output for output in result.outputs if output.verdict in ("mismatch", "non_finite")]
+    values, wrong = read_metrics(result), result.wrong_outputs
     fallbacks = [Node(name=op.name, type=op.type) for op in result.fallbacks]
     return Reading(
+        **values,
         status="measured",
         job=job,
-        # A vendor's program may give no median, and a coarse clock may give 0.
-        latency_us=(latency.median or latency.mean or None) if latency else None,
-        ci95=latency.ci95 if latency else None,
-        peak_memory_bytes=result.peak_memory_bytes or None,
-        output_error=max(errors, default=None),
+        method=result.method,
+        ci95=result.latency_us.ci95 if result.latency_us else None,
         unbounded_error=any(output.verdict == "non_finite" or output.max_error is None for output in wrong),
         wrong_outputs=[output.name for output in wrong] if result.outputs else None,
-        fallbacks=fallbacks if result.partitions or fallbacks else None,
+        fallbacks=None if values["fallback_ops"] is None else fallbacks,
     )

@@ -1,6 +1,5 @@
 """What a history is made of, and the part of it that tonight is judged against."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from sqlalchemy import Select, select
@@ -8,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from opfarm.store.tables.sweeps import PointRow
 from opfarm.sweeps.history.readings import Environment, Reading
-from opfarm.sweeps.report import Finding, FindingKind, Mark, Origin, Quantity
+from opfarm.sweeps.report import Finding, FindingKind, Mark, Origin
 from opfarm_protocol.base import Message
+from opfarm_protocol.metrics import MetricKey
 
 RECENT_POINTS = 60
 _AROUND_A_CHANGE = 15
@@ -21,7 +21,7 @@ class Point(Reading):
     number: int
     """Orders the points of a history, and pages through them."""
     origin: Origin
-    runs: dict[Quantity, list[float]] = {}
+    runs: dict[MetricKey, list[float]] = {}
     """Where it was run again: every run's value, in order."""
     marks: list[Mark] = []
     findings: list[FindingKind] = []
@@ -34,6 +34,8 @@ class OpenFinding(Message):
     finding: Finding
     tolerated: dict[str, int] = {}
     """For a fault that is counted and not measured: how many of each there were before it."""
+    worse_by: float | None = None
+    """For a metric: the ratio of its badness. Release 0.1.0 kept this as the finding's ratio."""
 
 
 class Standing(Message):
@@ -42,9 +44,11 @@ class Standing(Message):
     environment: Environment | None = None
     environment_since: int = 0
     baselines: dict[FindingKind, int] = {}
-    """Each quantity is judged on the points from here on."""
+    """Each metric is judged on the points from here on."""
     open: list[OpenFinding] = []
+    gains_told: dict[str, int] = {}
     improvement_told: int = 0
+    """What release 0.1.0 kept in place of `gains_told`."""
 
     def open_of(self, kind: FindingKind) -> list[OpenFinding]:
         return [opened for opened in self.open if opened.finding.kind == kind]
@@ -68,9 +72,5 @@ def past_points(session: Session, series: int, standing: Standing) -> list[Point
             after = points_of(series, "oldest").where(PointRow.sweep >= since)
             for side in (before, after):
                 rows += session.scalars(side.limit(_AROUND_A_CHANGE))
-    return _in_order(rows)
-
-
-def _in_order(rows: Iterable[PointRow]) -> list[Point]:
     by_number = {row.sweep: row.point for row in rows}
     return [Point.model_validate(by_number[number]) for number in sorted(by_number)]

@@ -1,16 +1,24 @@
 """Moves sweeps on. Any number of processes may do so at once: each write checks what it rests on."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from opfarm.errors import DeadlineExceeded
+from opfarm.scheduling.presence import this_process
+from opfarm.scheduling.waiting import Waiter
 from opfarm.store.database import Store
 from opfarm.store.tables.sweeps import CellRow, SweepRow
+from opfarm.sweeps.report import SweepSummary
 from opfarm.sweeps.runs.ending import end_sweep
-from opfarm.sweeps.runs.feeding import feed
+from opfarm.sweeps.runs.feeding import feed, under_way
+from opfarm.sweeps.runs.reporting import find_sweep, summary_of
 
 log = logging.getLogger(__name__)
+_STEP_S = 1.0
 
 
 def advance_sweeps(store: Store) -> None:
@@ -46,3 +54,30 @@ def advance_sweep(store: Store, number: int) -> None:
 def _has(session: Session, number: int, *states: str) -> bool:
     cells = select(CellRow.number).where(CellRow.sweep == number, CellRow.state.in_(states))
     return session.scalar(cells.limit(1)) is not None
+
+
+def follow_sweep(store: Store, sweep_id: str, still_running: Callable[[SweepSummary], None]) -> None:
+    """Waits for it, and runs its jobs where no farm is up. Left early, the sweep stays running."""
+    with store.write() as session:
+        sweep = find_sweep(session, sweep_id)
+        sweep.follower = this_process()
+    try:
+        with Waiter(store, [], None) as waiter:
+            _follow(store, sweep.number, waiter, still_running)
+    finally:
+        with store.write() as session:
+            session.get_one(SweepRow, sweep.number).follower = ""
+
+
+def _follow(store: Store, number: int, waiter: Waiter, still_running: Callable[[SweepSummary], None]) -> None:
+    while True:
+        advance_sweep(store, number)
+        with store.read() as session:
+            summary = summary_of(session, session.get_one(SweepRow, number))
+            jobs = [job.id for _, job in under_way(session, number) if job]
+        if summary.status != "running":
+            return
+        still_running(summary)
+        waiter.watch(jobs)
+        with suppress(DeadlineExceeded):
+            waiter.wait(_STEP_S)

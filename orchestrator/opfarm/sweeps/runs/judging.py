@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.analysis.nightly import Series, SweepNoise, sweep_noise
-from opfarm.analysis.nightly_series import MetricNoise
+from opfarm.analysis.nightly_series import Series, SweepNoise, sweep_noise
 from opfarm.store.database import Store
-from opfarm.store.tables import Document
 from opfarm.store.tables.sweeps import CellRow, PointRow, SeriesRow, SweepRow
 from opfarm.sweeps.history.readings import Readings
 from opfarm.sweeps.history.series import Point, Standing, past_points
@@ -17,7 +16,8 @@ from opfarm.sweeps.report import CellReport, Gate
 from opfarm.sweeps.runs.reporting import cell_report, origin_of
 from opfarm.sweeps.verdicts.blame import blame_ops
 from opfarm.sweeps.verdicts.gate import judge_gate
-from opfarm.sweeps.verdicts.night import METRICS, Night
+from opfarm.sweeps.verdicts.night import Night
+from opfarm_protocol.metrics import METRICS
 
 _CELLS_PER_WRITE = 100
 
@@ -54,7 +54,7 @@ def _judge(
     night = _night(session, sweep, cell, series)
     night.judge(noise)
     for finding in () if night.wants_rerun else night.cell.findings:
-        if finding.kind == "latency" and finding.state in ("new", "improved"):
+        if finding.kind in METRICS and METRICS[finding.kind].timed and finding.state in ("new", "improved"):
             blame_ops(session, store.files, finding)
     return _Verdict(cell, night.cell, night, series.revision)
 
@@ -100,19 +100,13 @@ def _noise(store: Store, sweep: SweepRow) -> SweepNoise:
     if stored is None:
         with store.read() as session:
             pooled = sweep_noise(_all_series(session, sweep))
-        metrics = {q: asdict(pooled.metrics[m]) for q, m in METRICS.items() if m in pooled.metrics}
         with store.write() as session:
             row = session.get_one(SweepRow, sweep.number)
-            stored = row.noise = row.noise or {"series_count": pooled.series_count, "metrics": metrics}
-    return _restored(stored)
-
-
-def _restored(stored: Document) -> SweepNoise:
-    metrics = {METRICS[quantity]: MetricNoise(**fields) for quantity, fields in stored["metrics"].items()}
-    return SweepNoise(stored["series_count"], metrics)
+            stored = row.noise = row.noise or asdict(pooled)
+    return TypeAdapter(SweepNoise).validate_python(stored)
 
 
 def _all_series(session: Session, sweep: SweepRow) -> Iterator[Series]:
     cells = select(CellRow, SeriesRow).join(SeriesRow).where(CellRow.sweep == sweep.number)
     for cell, series in session.execute(cells).all():
-        yield from _night(session, sweep, cell, series).series().values()
+        yield from _night(session, sweep, cell, series).series()

@@ -14,7 +14,6 @@ from opfarm.fleet.selectors import is_name
 from opfarm.scheduling.reasons import unavailability
 from opfarm.store.tables.sweeps import SeriesRow
 from opfarm.sweeps.plan import Cell, Hole
-from opfarm.sweeps.verdicts.budgets import tightest
 
 
 @dataclass
@@ -43,7 +42,7 @@ def place_cells(session: Session, cells: Sequence[Cell], owner: str) -> list[Pla
             new = Placed(cell.model_copy(), device, histories.get(device), found=True)
         first = placed.setdefault((cell.model, new.device, cell.configuration), new)
         if first is not new:
-            first.cell.budgets = tightest(first.cell.budgets, cell.budgets)
+            first.cell.budgets = first.cell.budgets.tightened(cell.budgets)
     return list(placed.values())
 
 

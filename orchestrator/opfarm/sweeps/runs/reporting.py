@@ -10,15 +10,24 @@ from opfarm.errors import NotFound, SpecError
 from opfarm.store.database import Store, moment
 from opfarm.store.tables import Document
 from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, SweepRow
-from opfarm.sweeps.history.readings import Readings, unmeasured
+from opfarm.sweeps.history.readings import Reading, Readings, unmeasured
 from opfarm.sweeps.plan import Budgets
-from opfarm.sweeps.report import CellReport, Finding, MissedSlot, Origin, SweepReport, SweepSummary
+from opfarm.sweeps.report import (
+    BudgetCheck,
+    CellReport,
+    Finding,
+    MissedSlot,
+    Origin,
+    SweepReport,
+    SweepSummary,
+)
 from opfarm.sweeps.sentences import headline
-from opfarm.sweeps.verdicts.budgets import check_budgets
+from opfarm_protocol.metrics import Metric
 from opfarm_protocol.result import JobError
 
 _SHORTEST_PREFIX = 4
-_WORST_FIRST = ("latency", "fallback", "wrong_output", "output_error", "peak_memory", "failure")
+_RANKS = {"latency": 1, "fallback": 2, "wrong_output": 3, "output_error": 4, "failure": 6}
+"""The worst findings come first. Any other metric has rank 5."""
 _CANCELLED = JobError(kind="infrastructure", message="The sweep was cancelled.")
 
 
@@ -98,13 +107,21 @@ def cell_report(cell: CellRow, *, cancelled: bool = False) -> CellReport:
     failures = [run.error.message for run in readings.runs if run.status == "failed" and run.error]
     return CellReport(
         **names,
-        **typical.model_dump(include=set(CellReport.model_fields)),
+        **typical.model_dump(),
         reruns=[run.job for run in readings.runs if run.job and run is not typical],
-        fallback_ops=None if typical.fallbacks is None else len(typical.fallbacks),
         emulated=typical.environment.emulated,
-        budgets=check_budgets(Budgets.model_validate(cell.budgets), typical),
+        budgets=[_check(typical, *limit) for limit in Budgets.model_validate(cell.budgets).known().items()],
         notes=[f"One of its runs failed: {text}" for text in failures if typical.status == "measured"],
     )
+
+
+def _check(reading: Reading, metric: Metric, limit: float) -> BudgetCheck:
+    check = BudgetCheck(name=metric.field, limit=limit, value=reading.value(metric), state="not_measured")
+    if metric.against_cpu and reading.unbounded_error:
+        check.value, check.state = None, "broken"
+    elif check.value is not None:
+        check.state = "broken" if metric.is_worse(check.value, limit) else "met"
+    return check
 
 
 def _exit_code(report: SweepReport) -> int:
@@ -120,7 +137,7 @@ def _exit_code(report: SweepReport) -> int:
 
 def _findings(cells: Sequence[CellReport], state: str) -> list[Finding]:
     found = [finding for cell in cells for finding in cell.findings if finding.state == state]
-    return sorted(found, key=lambda f: (_WORST_FIRST.index(f.kind), -max(f.ratio or 1, 1 / (f.ratio or 1))))
+    return sorted(found, key=lambda f: (_RANKS.get(f.kind, 5), -max(f.ratio or 1, 1 / (f.ratio or 1))))
 
 
 def _identity(sweep: SweepRow) -> Document:

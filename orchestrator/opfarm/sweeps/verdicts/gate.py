@@ -38,7 +38,9 @@ def judge_gate(
 
 def _compare(cell: CellReport, result: Result, baseline: Measurements, stored: Point, gate: Gate) -> None:
     comparison, before, after = compare_interleaved(result), figures_of(baseline), reading_of(result)
-    cell.ratio, cell.marks = comparison.ratio, changes_between(stored, after)
+    cell.ratio = comparison.ratio
+    # Both sides ran under today's clocks, whatever they were on the baseline's own night.
+    cell.marks = [mark for mark in changes_between(stored, after) if mark.kind != "clocks"]
     cell.gate = GateCheck(
         verdict=gate_verdict(comparison.ci95, gate.fail_above),
         ratio=comparison.ratio,

@@ -5,20 +5,17 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
-from opfarm.analysis import nightly
+from opfarm.analysis import nightly, nightly_series
+from opfarm.analysis.nightly_series import Series, SweepNoise
 from opfarm.analysis.regressions import Change, find_changes
 from opfarm.sweeps.history.marks import changes_between, environment_change, environment_of, new_marks
 from opfarm.sweeps.history.readings import Readings
 from opfarm.sweeps.history.series import OpenFinding, Point, Standing
-from opfarm.sweeps.report import CellReport, Finding, FindingKind, Origin, Quantity
+from opfarm.sweeps.report import CellReport, Finding, FindingKind, Origin
 from opfarm.sweeps.sentences import describe_change
 from opfarm.sweeps.verdicts.faults import FAULT_KINDS, MENDED, added_faults, describe_fault, faults_of
+from opfarm_protocol.metrics import LATENCY, Metric
 
-METRICS: Mapping[Quantity, nightly.Metric] = {
-    "latency": nightly.LATENCY,
-    "peak_memory": nightly.PEAK_MEMORY,
-    "output_error": nightly.OUTPUT_ERROR,
-}
 TREND_POINTS = 14
 _LEVEL_POINTS = 7
 
@@ -38,28 +35,28 @@ class Night:
         self.cell, self.standing, self.wants_rerun = cell, standing, False
         self._readings = readings
         self.point = Point(**dict(readings.typical), number=number, origin=origin)
+        self._metrics = [metric for metric in self.point.known() if metric.least_change]
         if len(readings.measured) > 1:
-            self.point.runs = {quantity: self._runs(quantity) for quantity in METRICS}
+            self.point.runs = {metric.key: self._runs(metric) for metric in self._metrics}
         self._overtaken = bool(past) and past[-1].number > number
         if not self._overtaken:
             self._mark(past)
         self._past = [point for point in past if point.number >= standing.environment_since]
 
-    def series(self) -> dict[Quantity, nightly.Series]:
-        """Of the quantities that were measured tonight."""
-        measured = [q for q in METRICS if self.point.value(q) is not None and not self._overtaken]
-        return {quantity: self._series(quantity) for quantity in measured}
+    def series(self) -> list[Series]:
+        """Of the metrics that were measured tonight."""
+        return [] if self._overtaken else [self._series(metric) for metric in self._metrics]
 
-    def judge(self, noise: nightly.SweepNoise) -> None:
+    def judge(self, noise: SweepNoise) -> None:
         if self._overtaken:
             self.cell.notes.append("A later sweep has been judged already, so this one is not.")
             return
-        for quantity, series in self.series().items():
-            if series.metric in noise.metrics:
-                self._judge_quantity(quantity, series, nightly.judge(series, noise))
+        for series in self.series():
+            if series.metric.key in noise.metrics:
+                self._judge_metric(series.metric, nightly.judge(series, noise))
         for kind in FAULT_KINDS:
             self._judge_fault(kind)
-        self._confirm_latency_budget()
+        self._confirm_budgets()
         told = [opened.finding for opened in self.standing.open if opened.finding not in self.cell.findings]
         self.cell.findings += [finding.model_copy(update={"state": "open"}) for finding in told]
         self._draw_trend()
@@ -81,66 +78,66 @@ class Night:
         old, new = next((p for p in reversed(past) if p.latency_us), None), self.point
         if old is None or not old.latency_us or not new.latency_us:
             return
-        if (old.environment.runner, old.environment.emulated) == (
-            new.environment.runner,
-            new.environment.emulated,
-        ):
-            shift = describe_change("latency", old.latency_us, new.latency_us)
+        was, now = old.environment, new.environment
+        if (was.runner, was.emulated) == (now.runner, now.emulated):
+            shift = describe_change(LATENCY, old.latency_us, new.latency_us)
             self.cell.notes.append(f"Across the change of environment, in one run each: {shift}.")
 
-    def _runs(self, quantity: Quantity) -> list[float]:
-        return [value for run in self._readings.measured if (value := run.value(quantity)) is not None]
+    def _runs(self, metric: Metric) -> list[float]:
+        return [value for run in self._readings.measured if (value := run.value(metric)) is not None]
 
-    def _points(self, quantity: Quantity) -> list[Point]:
+    def _points(self, metric: Metric) -> list[Point]:
         """Those since its baseline that have a value, with tonight's last."""
-        start = self.standing.baselines.get(quantity, 0)
+        start = self.standing.baselines.get(metric.key, 0)
         points = (*self._past, self.point)
-        return [point for point in points if point.number >= start and point.value(quantity) is not None]
+        return [point for point in points if point.number >= start and point.value(metric) is not None]
 
-    def _series(self, quantity: Quantity) -> nightly.Series:
-        points, nights = self._points(quantity), []
+    def _series(self, metric: Metric) -> Series:
+        points, nights = self._points(metric), []
         for point in points:
-            first, *reruns = point.runs.get(quantity) or [point.value(quantity) or 0.0]
-            nights.append(nightly.Night(first, point.ci95 if quantity == "latency" else None, reruns))
+            first, *reruns = point.runs.get(metric.key) or [point.value(metric) or 0.0]
+            nights.append(nightly_series.Night(first, point.ci95 if metric is LATENCY else None, reruns))
         changes = [
-            Change(sum(point.number < opened.since for point in points), opened.finding.ratio or 1)
-            for opened in self.standing.open_of(quantity)
+            Change(sum(point.number < one.since for point in points), one.worse_by or one.finding.ratio or 1)
+            for one in self.standing.open_of(metric.key)
         ]
-        return nightly.Series(nights, METRICS[quantity], [change for change in changes if change.index])
+        return Series(nights, metric, [change for change in changes if change.index])
 
-    def _judge_quantity(self, quantity: Quantity, series: nightly.Series, verdict: nightly.Verdict) -> None:
-        points = self._points(quantity)
-        if verdict.state == "steady" and quantity == "latency":
-            self._look_for_improvement(points)
+    def _judge_metric(self, metric: Metric, verdict: nightly.Verdict) -> None:
+        points = self._points(metric)
+        if verdict.state == "steady" and metric.timed:
+            self._look_for_improvement(metric, points)
         if verdict.index is None or verdict.state in ("steady", "open"):
             return
-        finding = self._step(quantity, points, verdict.index)
+        finding = self._step(metric, points, verdict.index)
         if verdict.state == "rerun":
             self._confirm(finding.summary, len(self._readings.runs) <= nightly.MAX_RERUNS)
         elif verdict.state == "worse":
-            finding.ratio = verdict.ratio
-            self._open(OpenFinding(since=points[verdict.index].number, finding=finding))
+            finding.ratio = verdict.ratio if metric.worse == "higher" else finding.ratio
+            since = points[verdict.index].number
+            self._open(OpenFinding(since=since, finding=finding, worse_by=verdict.ratio))
         else:
             finding.state, finding.summary = "recovered", f"back to normal, {finding.summary}"
             self.cell.findings.append(finding)
-            self.standing.close(quantity)
-            self.standing.baselines[quantity] = points[verdict.keep_from].number
+            self.standing.close(metric.key)
+            self.standing.baselines[metric.key] = points[verdict.keep_from].number
 
-    def _look_for_improvement(self, points: Sequence[Point]) -> None:
-        changes = find_changes([point.latency_us for point in points])
-        if not changes or changes[-1].ratio * nightly.LATENCY.min_ratio > 1:
+    def _look_for_improvement(self, metric: Metric, points: Sequence[Point]) -> None:
+        changes = find_changes([metric.badness(point.value(metric) or 0) for point in points])
+        if not changes or changes[-1].ratio * (1 + metric.least_change) > 1:
             return
-        if points[changes[-1].index].number > self.standing.improvement_told:
-            finding = self._step("latency", points, changes[-1].index)
-            finding.state, self.standing.improvement_told = "improved", self.point.number
+        told = self.standing.gains_told
+        if points[changes[-1].index].number > told.get(metric.key, self.standing.improvement_told):
+            finding = self._step(metric, points, changes[-1].index)
+            finding.state, told[metric.key] = "improved", self.point.number
             self.cell.findings.append(finding)
 
-    def _step(self, quantity: Quantity, points: Sequence[Point], index: int) -> Finding:
+    def _step(self, metric: Metric, points: Sequence[Point], index: int) -> Finding:
         """The change at `points[index]`, against the level since the last open one."""
-        start = max((opened.since for opened in self.standing.open_of(quantity)), default=0)
+        start = max((opened.since for opened in self.standing.open_of(metric.key)), default=0)
         level = [point for point in points[:index] if point.number >= start] or points[:index]
-        before, after = _level(quantity, level), _level(quantity, points[index:])
-        finding = self._finding(quantity, describe_change(quantity, before, after), *points[index - 1 :][:2])
+        before, after = _level(metric, level), _level(metric, points[index:])
+        finding = self._finding(metric.key, describe_change(metric, before, after), *points[index - 1 :][:2])
         finding.before, finding.after, finding.ratio = before, after, after / before if before else None
         return finding
 
@@ -168,17 +165,18 @@ class Night:
     def _withhold(self, kind: FindingKind) -> None:
         unknown: Mapping[FindingKind, dict[str, Any]] = {
             "failure": {"status": "hole"},
-            "fallback": {"fallbacks": None},
+            "fallback": {"fallbacks": None, "fallback_ops": None},
             "wrong_output": {"wrong_outputs": None},
         }
         self.point = self.point.model_copy(update=unknown[kind])
 
-    def _confirm_latency_budget(self) -> None:
+    def _confirm_budgets(self) -> None:
         """A spike must not break a budget. One that was broken last night too needs no second run."""
-        for check in self.cell.budgets:
-            if (check.name, check.state) == ("latency_us", "broken") and len(self._readings.runs) == 1:
-                last = next((point.latency_us for point in reversed(self._past) if point.latency_us), 0)
-                self.wants_rerun |= last <= check.limit
+        broken = {check.name: check.limit for check in self.cell.budgets if check.state == "broken"}
+        for metric in self._metrics:
+            if metric.timed and metric.field in broken and len(self._readings.runs) == 1:
+                last = next(filter(None, (point.value(metric) for point in reversed(self._past))), None)
+                self.wants_rerun |= last is None or not metric.is_worse(last, broken[metric.field])
 
     def _confirm(self, suspicion: str, allowed: bool) -> None:
         if allowed and self._readings.can_rerun:
@@ -206,11 +204,11 @@ class Night:
 
     def _draw_trend(self) -> None:
         self.cell.trend = [point.latency_us for point in (*self._past, self.point)][-TREND_POINTS:]
-        opened = min((o.since for o in self.standing.open_of("latency")), default=self.point.number)
-        usual = [point for point in self._points("latency") if point.number < opened]
+        opened = min((o.since for o in self.standing.open_of(LATENCY.key)), default=self.point.number)
+        usual = [point for point in self._points(LATENCY) if point.number < opened]
         if usual and self.point.latency_us:
-            self.cell.ratio = self.point.latency_us / _level("latency", usual)
+            self.cell.ratio = self.point.latency_us / _level(LATENCY, usual)
 
 
-def _level(quantity: Quantity, points: Sequence[Point]) -> float:
-    return median(point.value(quantity) or 0.0 for point in points[-_LEVEL_POINTS:])
+def _level(metric: Metric, points: Sequence[Point]) -> float:
+    return median(point.value(metric) or 0.0 for point in points[-_LEVEL_POINTS:])

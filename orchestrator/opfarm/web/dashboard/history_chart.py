@@ -12,13 +12,13 @@ from opfarm.reports.html.svg import ALERT, MAIN, MUTED, chart
 from opfarm.reports.html.sweep import mark_words
 from opfarm.sweeps.history.browsing import History
 from opfarm.sweeps.history.series import Point
-from opfarm.sweeps.report import Quantity
-from opfarm.sweeps.sentences import FORMATS
+from opfarm.units import format_metric
+from opfarm_protocol.metrics import LATENCY, METRICS, Metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_HEIGHTS_IN: dict[Quantity, float] = {"latency": 2.0, "peak_memory": 0.7, "output_error": 0.7}
+_LATENCY_IN, _OTHER_IN = 2.0, 0.7
 _WIDTH_IN = 12.5
 _DATES = 10
 _MARKS_WRITTEN = 6
@@ -26,32 +26,32 @@ _MARKS_WRITTEN = 6
 
 def history_chart(history: History) -> Markup | None:
     panels: Panels = {
-        partial(_draw, history, quantity): height
-        for quantity, height in _HEIGHTS_IN.items()
-        if any(point.value(quantity) for point in history.points)
+        partial(_draw, history, metric): _LATENCY_IN if metric is LATENCY else _OTHER_IN
+        for metric in METRICS.values()
+        if metric.least_change and any(point.value(metric) for point in history.points)
     }
     return chart("history", "The history, by sweep", panels, width_in=_WIDTH_IN) if panels else None
 
 
-def _draw(history: History, quantity: Quantity, axes: "Axes") -> None:
+def _draw(history: History, metric: Metric, axes: "Axes") -> None:
     points = history.points
     for stretch in _stretches(points):
-        draw_line(axes, [(x, points[x].value(quantity)) for x in stretch], MAIN, "o")
+        draw_line(axes, [(x, points[x].value(metric)) for x in stretch], MAIN, "o")
     for x, point in enumerate(points):
-        if point.findings and _is_told_here(point, quantity) and (value := point.value(quantity)) is not None:
+        if point.findings and _is_told_here(point, metric) and (value := point.value(metric)) is not None:
             axes.plot(x, value, "^", color=ALERT, markersize=9)
         if point.marks:
             axes.axvline(x - 0.5, color=MUTED, linestyle="--", linewidth=0.8)
     latency_axis(axes)
-    _shade_open(history, quantity, axes)
-    axes.text(0.002, 1, quantity.replace("_", " "), transform=axes.transAxes, va="center")
-    if quantity == "latency":
+    _shade_open(history, metric, axes)
+    axes.text(0.002, 1, metric.label, transform=axes.transAxes, va="center")
+    if metric is LATENCY:
         _annotate(points, axes)
     else:
         low, high = axes.get_ylim()
         axes.set_ylim(low, high + (high - low) * 0.3)  # Room for the panel's name.
         axes.locator_params(axis="y", nbins=2)
-        axes.yaxis.set_major_formatter(lambda value, _: FORMATS[quantity](value))
+        axes.yaxis.set_major_formatter(lambda value, _: format_metric(metric, value))
     dated = range(0, len(points), math.ceil(len(points) / _DATES))
     axes.set_xticks(dated, [f"{points[x].origin.at:%b %d\n%H:%M}" for x in dated])
     axes.set_xlim(-0.8, len(points) - 0.2)
@@ -63,13 +63,14 @@ def _stretches(points: Sequence[Point]) -> list[range]:
     return [range(start, end) for start, end in zip([0, *starts], [*starts, len(points)], strict=True)]
 
 
-def _is_told_here(point: Point, quantity: Quantity) -> bool:
+def _is_told_here(point: Point, metric: Metric) -> bool:
     """A finding without a panel of its own, such as a fallback, is marked on the latency."""
-    return quantity in {kind if kind in _HEIGHTS_IN else "latency" for kind in point.findings}
+    drawn = {key for key, one in METRICS.items() if one.least_change}
+    return metric.key in {kind if kind in drawn else LATENCY.key for kind in point.findings}
 
 
-def _shade_open(history: History, quantity: Quantity, axes: "Axes") -> None:
-    starts = [finding.since.at for finding in history.open if finding.kind == quantity and finding.since]
+def _shade_open(history: History, metric: Metric, axes: "Axes") -> None:
+    starts = [finding.since.at for finding in history.open if finding.kind == metric.key and finding.since]
     if slow := [x for x, point in enumerate(history.points) if starts and point.origin.at >= min(starts)]:
         axes.axvspan(slow[0] - 0.5, slow[-1] + 0.5, color=ALERT, alpha=0.1, linewidth=0)
 
