@@ -5,7 +5,7 @@ PYTEST_ARGS ?= -n 3
 # Many containers set it, and each process that a test starts would then compile opfarm anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-deploy benchmarks lint constraints
+.PHONY: demo test test-installs test-deploy benchmarks lint constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/opfarm demo
@@ -13,6 +13,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	scripts/install-system-packages gcc g++ libc6-dev git openssh-client debian-archive-keyring chromium zsh fish
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-installs: $(VENV)/.installed-dev
+	scripts/install-system-packages debian-archive-keyring
+	$(BIN)/python -m scripts.check_installs
 
 test-deploy: $(VENV)/.installed-dev
 	scripts/install-system-packages mmdebstrap openssh-client openssl

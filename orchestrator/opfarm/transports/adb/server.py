@@ -1,12 +1,10 @@
 """Requests to an adb server. It may be started here, but is never stopped: others use it."""
 
 import os
+import re
 import socket
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import adbutils
+from contextlib import closing, suppress
 
 from opfarm.errors import ConnectionLost, SpecError
 from opfarm.transports.adb.listing import Listed, parse_listing
@@ -14,32 +12,44 @@ from opfarm.transports.endpoint import join_host_port, split_host_port
 
 _DEFAULT_PORT = 5037
 _REQUEST_S = 20.0
+_NOT_ADB = "it hung up, or does not speak adb's protocol"
 
 
-class Connection(adbutils.AdbConnection):  # type: ignore[misc]
-    """adbutils' framing on our own socket.
-
-    Its own socket is IPv4 only, sleeps as it closes, and starts a local server whenever any server is down.
-    """
+class Connection:
+    """A text goes either way after its length in four hex digits. Every failure is an OSError."""
 
     def __init__(self, link: socket.socket) -> None:
         self.link = link
-        super().__init__("", 0)
-
-    def _safe_connect(self) -> socket.socket:
-        return self.link
 
     def close(self) -> None:
         self.link.close()
 
     def request(self, service: str) -> None:
-        with _as_os_errors():
-            self.send_command(service)
-            self.check_okay()
+        text = service.encode()
+        self.link.sendall(b"%04x%s" % (len(text), text))
+        status = self._read(4)
+        if status == b"FAIL":
+            raise ConnectionError(self.reply().partition("\n")[0].rstrip("."))
+        if status != b"OKAY":
+            raise ConnectionError(_NOT_ADB)
 
     def reply(self) -> str:
-        with _as_os_errors():
-            return str(self.read_exact(int(self.read_exact(4), 16)).decode(errors="replace"))
+        length = self._read(4)
+        if not re.fullmatch(rb"[0-9a-fA-F]{4}", length):
+            raise ConnectionError(_NOT_ADB)
+        return self._read(int(length, 16)).decode(errors="replace")
+
+    def _read(self, size: int) -> bytes:
+        received = b""
+        while len(received) < size:
+            try:
+                chunk = self.link.recv(size - len(received))
+            except TimeoutError:
+                raise TimeoutError from None  # With no text, so that the caller words it.
+            if not chunk:
+                raise ConnectionError(_NOT_ADB)
+            received += chunk
+        return received
 
 
 class Server:
@@ -62,10 +72,10 @@ class Server:
 
     def ask(self, service: str) -> str:
         try:
-            with self._open_or_start() as connection:
+            with closing(self._open_or_start()) as connection:
                 connection.request(service)
-                return str(connection.reply())
-        except (OSError, EOFError, UnicodeError) as error:
+                return connection.reply()
+        except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
             raise ConnectionLost(
                 f"Cannot use {self}: {reason}.",
@@ -82,9 +92,9 @@ class Server:
             if not self._may_start:
                 raise
         # If this fails, the error that follows says how to start it by hand.
-        with suppress(adbutils.AdbError, OSError, subprocess.TimeoutExpired):
+        with suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(
-                [adbutils.adb_path(), "-L", f"tcp:{self._port}", "start-server"],
+                [os.environ.get("ADBUTILS_ADB_PATH") or "adb", "-L", f"tcp:{self._port}", "start-server"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -100,16 +110,3 @@ def _address_from_environment() -> str:
         return f"127.0.0.1:{place}" if place.isdecimal() else place
     host = os.environ.get("ANDROID_ADB_SERVER_ADDRESS") or os.environ.get("ANDROID_ADB_SERVER_HOST")
     return f"{host or '127.0.0.1'}:{os.environ.get('ANDROID_ADB_SERVER_PORT') or _DEFAULT_PORT}"
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except adbutils.AdbTimeout:
-        raise TimeoutError from None
-    except (adbutils.AdbError, ValueError) as error:
-        said = str(error).partition("\n")[0].rstrip(".")
-        if isinstance(error, ValueError) or said.startswith("Unknown data"):
-            said = "it hung up, or does not speak adb's protocol"
-        raise ConnectionError(said) from None
