@@ -69,10 +69,13 @@ def _post(url: str, payload: Mapping[str, object]) -> str | None:
     from http.client import HTTPException
     from urllib import error, request
 
+    from opfarm.tls import default_tls_context
+
     # Without a redirect handler, which would turn the POST into a GET and report success.
     opener = request.OpenerDirector()
-    for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler, request.UnknownHandler):
+    for handler in (request.ProxyHandler, request.HTTPHandler, request.UnknownHandler):
         opener.add_handler(handler())
+    opener.add_handler(request.HTTPSHandler(context=default_tls_context()))
     try:
         call = request.Request(url, json.dumps(payload).encode(), {"Content-Type": "application/json"})
         with opener.open(call, timeout=_TIMEOUT_S) as answer:

@@ -140,8 +140,10 @@ def _is_redis(url: str) -> bool:
 
 
 def _verified_tls() -> dict[str, object]:
-    """Left to itself, Kombu accepts any certificate."""
-    ca_file = os.environ.get("OPFARM_CA_FILE") or None
-    if ca_file and not os.path.isfile(ca_file):
+    """Left to itself, Kombu accepts any certificate. Redis's client adds the file to the system's store."""
+    import certifi
+
+    ca_file = os.environ.get("OPFARM_CA_FILE") or certifi.where()
+    if not os.path.isfile(ca_file):
         raise InfrastructureError(f"OPFARM_CA_FILE ({ca_file}) is not a file.", "Correct it, or unset it.")
     return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, "ssl_ca_certs": ca_file}

@@ -1,13 +1,12 @@
 """Which processes are still there: the holders of leases, and the workers."""
 
 import os
-import socket
-from contextlib import suppress
 
 import psutil
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from opfarm.host_identity import machine_by_name, machine_id
 from opfarm.store.database import now
 from opfarm.store.tables import WorkerRow
 
@@ -15,11 +14,12 @@ SILENT_AFTER_S = 20
 
 
 def this_process() -> str:
-    return f"{_machine()}/{os.getpid()}"
+    return f"{machine_id()}/{os.getpid()}"
 
 
 def runs_here(process: str) -> bool:
-    return process.rpartition("/")[0] == _machine()
+    """Release 0.1.0 named a Mac's processes by its host name too."""
+    return process.rpartition("/")[0] in (machine_id(), machine_by_name())
 
 
 def has_ended(process: str) -> bool:
@@ -54,10 +54,3 @@ def live_workers(session: Session) -> list[WorkerRow]:
 
 def live_hosts(session: Session) -> set[str]:
     return {row.host for row in live_workers(session)}
-
-
-def _machine() -> str:
-    """Containers can share a host name, and still not see each other's processes."""
-    with suppress(OSError):
-        return f"{socket.gethostname()}/{os.stat('/proc/self/ns/pid').st_ino}"
-    return socket.gethostname()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opfarm.errors import InfrastructureError, SpecError
+from opfarm.host_identity import network_names
 from opfarm.loopback import LOOPBACK
 
 DEFAULT_PORT = 8470
@@ -25,7 +26,7 @@ class Listening:
     @property
     def names(self) -> list[str]:
         """What clients call the server, the usual name first."""
-        usual = [socket.gethostname(), self.address] if self.address in _EVERYWHERE else [self.address]
+        usual = [*network_names(), self.address] if self.address in _EVERYWHERE else [self.address]
         certified = _names_in(self.tls_cert) if self.tls_cert else []
         if self.address in LOOPBACK:
             certified = [name for name in certified if name in LOOPBACK]

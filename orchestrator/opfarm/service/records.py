@@ -57,14 +57,18 @@ def _alive(path: Path) -> dict[str, psutil.Process]:
     with suppress(FileNotFoundError, ValueError):
         for name, (pid, started) in json.loads(path.read_text()).items():
             with suppress(psutil.Error):
-                if _started(process := psutil.Process(pid)) == started and lives(process):
+                process = psutil.Process(pid)
+                # Release 0.1.0 wrote the second form on a Mac.
+                if started in (_started(process), str(process.create_time())) and lives(process):
                     found[name] = process
     return found
 
 
 def _started(process: psutil.Process) -> str:
-    """Tells a process from a later one with its pid. On Linux, it must not move when the clock is set."""
+    """Tells a process from a later one with its pid. It must not move when the clock is set."""
     with suppress(OSError):
         ticks = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}+{ticks}"
-    return str(process.create_time())
+    return str(
+        hash(process)
+    )  # psutil hashes the kernel's start time, but shifts create_time() with the clock.

@@ -15,6 +15,7 @@ import httpx
 from opfarm.errors import InfrastructureError, OpfarmError, SpecError
 from opfarm.loopback import LOOPBACK
 from opfarm.store.files import missing_file
+from opfarm.tls import default_tls_context
 
 T = TypeVar("T")
 _BRIEF_TROUBLE = (502, 503, 504)
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def connect(url: str, token: str) -> httpx.Client:
-    """A client for the server. Its certificate is checked against `$OPFARM_CA_FILE`, else the system's."""
+    """A client for the server. Its certificate is checked against `$OPFARM_CA_FILE`, if that is set."""
     try:
         address = httpx.URL(url)
     except httpx.InvalidURL:
@@ -150,7 +151,7 @@ def _check(response: httpx.Response) -> None:
 def _trusted() -> ssl.SSLContext:
     ca_file = os.environ.get("OPFARM_CA_FILE") or None
     try:
-        return ssl.create_default_context(cafile=ca_file)
+        return ssl.create_default_context(cafile=ca_file) if ca_file else default_tls_context()
     except OSError as error:
         raise SpecError(
             f"OPFARM_CA_FILE ({ca_file}) cannot be read: {error.strerror}.", "Give a certificate in PEM form."
