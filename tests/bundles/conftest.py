@@ -46,5 +46,6 @@ def index(tmp_path, monkeypatch, own_cache):
     (folder := tmp_path / "index").mkdir()
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr("opfarm.bundles.cache._FIRST_REPORT_S", 600)  # A busy machine says no more.
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
     return folder

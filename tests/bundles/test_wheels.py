@@ -1,9 +1,13 @@
 import platform
+import random
+import re
 import socket
 import subprocess
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,6 +16,7 @@ import pytest
 from opfarm.bundles.catalog import resolve_bundle
 from opfarm.bundles.wheels import find_host_package, host_package
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
+from opfarm.runtimes import onnxruntime
 from opfarm.store.database import Store
 from tests.bundles.builds import device, folder, library, wheel
 
@@ -21,7 +26,10 @@ def release(index, number, arch="aarch64", glibc="2_28", python="py3-none"):
     return wheel(index, "acme", number, f"manylinux_{glibc}_{arch}", files, python)
 
 
-def test_a_requirement_is_pinned_when_added_and_fetched_for_each_device(index, shelf):
+def test_a_requirement_is_pinned_when_added_and_fetched_for_each_device(index, shelf, monkeypatch):
+    # The user's settings for their own environment make no difference.
+    monkeypatch.setenv("PIP_QUIET", "3")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(folder(index, {"pins.txt": "acme==2.0"}) / "pins.txt"))
     for arch in "aarch64", "x86_64":
         release(index, "1.5", arch)
     release(index, "2.0")
@@ -110,3 +118,71 @@ def test_a_tool_for_this_host_is_fetched_once_however_many_ask(index):
 
 def test_an_installed_tool_is_used_whatever_its_version(index):
     assert host_package("pytest", "0.1", pytest.fail) == Path(pytest.__file__).parent
+
+
+@pytest.fixture
+def serve_index(index, monkeypatch):
+    """Takes the function that answers each request."""
+    handler = type("Handler", (BaseHTTPRequestHandler,), {})
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        for variable in "PIP_NO_INDEX", "PIP_EXTRA_INDEX_URL":
+            monkeypatch.delenv(variable, raising=False)
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://me:hunter2@127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("PIP_RETRIES", "0")
+        monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+        monkeypatch.setattr("opfarm.bundles.pip_client._PYTHONS", ["3.12"])
+        yield lambda answer: setattr(handler, "do_GET", answer)
+        server.shutdown()
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 503])
+def test_only_an_index_that_says_404_has_no_wheel(serve_index, shelf, status):
+    serve_index(lambda request: request.send_error(status))
+    kind, message = (
+        (RuntimeFailure, "has no wheel") if status == 404 else (InfrastructureError, f" {status} ")
+    )
+    with pytest.raises(kind, match=message) as caught:
+        shelf.resolve(name=None, defaults=["acme==1.5"])
+    assert "hunter2" not in caught.value.message
+
+
+def test_a_slow_download_says_how_far_it_is(serve_index, shelf, tmp_path, monkeypatch):
+    files = {"acme/libacme.so": library(arch="aarch64"), "acme/data": random.Random(0).randbytes(2_000_000)}
+    source = wheel(tmp_path, "acme", "1.5", "manylinux_2_28_aarch64", files)
+    told = threading.Event()
+
+    def answer(request):
+        is_wheel = request.path.endswith(".whl")
+        body = source.read_bytes() if is_wheel else f'<a href="/{source.name}">acme</a>'.encode()
+        request.send_response(200)
+        request.send_header("Content-Type", "text/html")
+        request.send_header("Content-Length", str(len(body)))
+        request.end_headers()
+        request.wfile.write(body[:1_500_000])
+        if is_wheel and told.wait(120):
+            request.wfile.write(body[1_500_000:])
+
+    def progress(line):
+        if re.fullmatch(r"Fetching acme==1\.5: 1\.\d+ MB of 2\.0+ MB", line):
+            told.set()
+
+    serve_index(answer)
+    monkeypatch.setattr("opfarm.bundles.cache._FIRST_REPORT_S", 0.1)
+    assert resolve_bundle(shelf.store, None, ["acme==1.5"], device(), progress).find("lib/libacme.so")
+
+
+def test_an_onnxruntime_whose_wheel_has_no_library_is_refused_when_it_is_added(index, shelf):
+    wheel(index, "onnxruntime", "1.18.1", "manylinux_2_28_aarch64", {})
+    with pytest.raises(SpecError, match=r"onnxruntime 1\.18\.1 hold no library"):
+        shelf.add("onnxruntime<1.19")
+
+
+@pytest.mark.parametrize(
+    ("installed", "given"), [(None, "1.32.0"), ("1.23.2", "1.32.0"), ("1.24.1", "1.24.1")]
+)
+def test_a_hosts_old_or_absent_onnxruntime_does_not_decide_a_boards(monkeypatch, installed, given):
+    monkeypatch.setattr(onnxruntime, "_installed_version", {"onnxruntime": installed}.get)
+    sources = onnxruntime.OnnxRuntime().default_sources
+    assert sources("qnn-htp", device())[0] == f"onnxruntime=={given}"
+    assert sources("cpu", device("x86_64", os="macos", libc=None)) == ["onnxruntime==1.23.2"]

@@ -14,15 +14,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
-from opfarm.bundles.cache import cached_layer
+from opfarm.bundles.cache import DownloadMeter, cached_layer
 from opfarm.bundles.components import Package
 from opfarm.bundles.layers import Layer
 from opfarm.bundles.local import read_local
-from opfarm.errors import InfrastructureError, SpecError
+from opfarm.errors import InfrastructureError, OpfarmError, SpecError
 from opfarm.store.files import FileStore
 
 COORDINATES = r"(\w[\w.-]*):(\w[\w.-]*):(\w[\w.+-]*)(?:@aar)?"
 _CHECKSUMS = ("sha512", "sha256", "sha1")
+_GOOGLES_GROUPS = r"(com\.google\.ai\.edge|com\.google\.android\.gms|com\.android|androidx)(\..*)?"
+_ONLY_FOR_MVN = ("{*}proxies/{*}proxy", "{*}profiles/{*}profile/{*}repositories/{*}repository")
+_CHUNK_BYTES = 1 << 16
 _IDLE_SECONDS = 60
 _MVN_SECONDS = 3600
 _BY_HAND = "or download the AAR yourself and add the file"
@@ -41,6 +44,11 @@ class Artifact:
     def file_name(self) -> str:
         return f"{self.name}-{self.version}.aar"
 
+    @property
+    def is_googles(self) -> bool:
+        """Whether it is published in Google's repository, and not in Maven Central."""
+        return bool(re.fullmatch(_GOOGLES_GROUPS, self.group))
+
 
 def parse_coordinates(text: str) -> Artifact:
     found = re.fullmatch(COORDINATES, text, re.ASCII)
@@ -55,23 +63,30 @@ def parse_coordinates(text: str) -> Artifact:
 def maven_layer(
     artifact: Artifact, repository: str | None, store: FileStore, progress: Callable[[str], None]
 ) -> Layer:
-    base = _repository_url(repository)
+    base = _chosen_repository(artifact, repository)
 
     def download(cache: FileStore) -> Layer:
         progress(f"Fetching {artifact}")
         with cache.scratch() as scratch:
             aar = Path(scratch, artifact.file_name)
             if base:
-                _fetch(artifact, base, aar)
+                _fetch(artifact, base, aar, progress)
             else:
-                _fetch_with_mvn(artifact, aar)
+                _fetch_by_default(artifact, aar, progress)
             return read_local(str(artifact), aar, cache, Package(artifact.name, artifact.version))
 
     return cached_layer(f"{artifact} {base}", store, download, progress)
 
 
-def _repository_url(given: str | None) -> str | None:
-    place = given or os.environ.get("OPFARM_MAVEN_REPOSITORY") or _mirror()
+def _chosen_repository(artifact: Artifact, given: str | None) -> str | None:
+    """One repository often mirrors both Google's and Central, so Central's settings serve for either."""
+    place = (
+        given
+        or (artifact.is_googles and os.environ.get("OPFARM_GOOGLE_MAVEN_REPOSITORY"))
+        or os.environ.get("OPFARM_MAVEN_REPOSITORY")
+        or (artifact.is_googles and _mirror("google"))
+        or _mirror("central")
+    )
     if not place:
         return None
     if "://" not in place:
@@ -79,37 +94,91 @@ def _repository_url(given: str | None) -> str | None:
     if not re.match(r"(https?://[^/@]+|file://[^/@]*)(/\S*)?$", place):
         raise SpecError(
             "The Maven repository must be a folder, or an http, https or file URL with no password in it.",
-            f"For one that needs a login, leave it unset so that `mvn` is used, {_BY_HAND}.",
+            f"Put one that needs a login in ~/.m2/settings.xml, so that `mvn` is used, {_BY_HAND}.",
         )
     return place.rstrip("/")
 
 
-def _mirror() -> str | None:
-    """The user's mirror of Maven Central, unless it takes a login or a property, which `mvn` must supply."""
+def _maven_settings() -> ElementTree.Element:
     path = Path.home() / ".m2" / "settings.xml"
     try:
-        settings = ElementTree.parse(path)
+        return ElementTree.parse(path).getroot()
     except FileNotFoundError:
-        return None
+        return ElementTree.Element("settings")
     except (ElementTree.ParseError, OSError) as error:
         raise SpecError(
             f"Cannot read {path}: {error}.", "Mend it, or set OPFARM_MAVEN_REPOSITORY."
         ) from error
-    logins = {server.findtext("{*}id") for server in settings.iterfind("{*}servers/{*}server")}
-    for mirror in settings.iterfind("{*}mirrors/{*}mirror"):
-        mirrored = {word.strip() for word in mirror.findtext("{*}mirrorOf", "").split(",")}
-        if mirrored & {"*", "central", "external:*"} and "!central" not in mirrored:
-            url = mirror.findtext("{*}url", "").strip()
-            return None if mirror.findtext("{*}id") in logins or "${" in url else url
+
+
+def _mirror_entry(settings: ElementTree.Element, repository_id: str) -> ElementTree.Element | None:
+    """As in Maven, a mirror that names the repository goes before one with a wildcard."""
+    mirrors = [
+        (mirror, {word.strip() for word in mirror.findtext("{*}mirrorOf", "").split(",")})
+        for mirror in settings.iterfind("{*}mirrors/{*}mirror")
+    ]
+    for wanted in {repository_id}, {"*", "external:*"}:
+        for mirror, mirrored in mirrors:
+            if mirrored & wanted and f"!{repository_id}" not in mirrored:
+                return mirror
     return None
 
 
-def _fetch(artifact: Artifact, base: str, aar: Path) -> None:
+def _mirror(repository_id: str) -> str | None:
+    """The user's mirror, unless it takes a login or a property, which `mvn` must supply."""
+    settings = _maven_settings()
+    if (mirror := _mirror_entry(settings, repository_id)) is None:
+        return None
+    logins = {server.findtext("{*}id") for server in settings.iterfind("{*}servers/{*}server")}
+    url = mirror.findtext("{*}url", "").strip()
+    return None if mirror.findtext("{*}id") in logins or "${" in url else url
+
+
+def _fetch_by_default(artifact: Artifact, aar: Path, progress: Callable[[str], None]) -> None:
+    """From Maven Central, or with `mvn` where its settings know of a way that opfarm cannot take."""
+    settings, mvn = _maven_settings(), shutil.which("mvn")
+    mirrored = _mirror_entry(settings, "central") is not None
+    if mvn and (mirrored or any(settings.findall(part) for part in _ONLY_FOR_MVN)):
+        return _fetch_with_mvn(mvn, artifact, aar, progress)
+    if mirrored:
+        raise SpecError(
+            f"Cannot fetch {artifact}: the mirror in ~/.m2/settings.xml needs a login or a property, "
+            "which only `mvn` can supply.",
+            f"Install Maven, set OPFARM_MAVEN_REPOSITORY to a repository that needs no login, {_BY_HAND}.",
+        )
+    try:
+        _fetch(artifact, _default_repository(artifact), aar, progress)
+    except OpfarmError as error:
+        if not mvn:
+            raise
+        try:  # Maven's own installation has settings too, and may name a mirror.
+            _fetch_with_mvn(mvn, artifact, aar, progress)
+        except OpfarmError:
+            raise error from None
+
+
+def _default_repository(artifact: Artifact) -> str:
+    if artifact.is_googles:
+        raise SpecError(
+            f"{artifact} is in Google's Maven repository, whose address is not set.",
+            f"Set OPFARM_GOOGLE_MAVEN_REPOSITORY to its URL (Gradle's `google()`) or a mirror's, {_BY_HAND}.",
+        )
+    # Only the address: jgo's own download keeps a file that fails its checksum.
+    from jgo.constants import MAVEN_CENTRAL_URL
+
+    return str(MAVEN_CENTRAL_URL)
+
+
+def _fetch(artifact: Artifact, base: str, aar: Path, progress: Callable[[str], None]) -> None:
     url = f"{base}/{artifact.group.replace('.', '/')}/{artifact.name}/{artifact.version}/{artifact.file_name}"
-    if not _download(url, aar):
+    meter = DownloadMeter(str(artifact), progress)
+    if not _download(url, aar, meter, absent=(404,)):
         raise SpecError(f"{base} has no AAR for {artifact}.", "Check the coordinates and the repository.")
     published = aar.with_suffix(".checksum")
-    algorithm = next((name for name in _CHECKSUMS if _download(f"{url}.{name}", published)), None)
+    # A repository that is kept in an object store answers 403 for a file that it lacks.
+    algorithm = next(
+        (name for name in _CHECKSUMS if _download(f"{url}.{name}", published, meter, absent=(403, 404))), None
+    )
     if not algorithm:
         raise SpecError(
             f"{base} has no checksum for {artifact}.", f"Publish its .sha256 or .sha1 beside it, {_BY_HAND}."
@@ -123,29 +192,35 @@ def _fetch(artifact: Artifact, base: str, aar: Path) -> None:
         )
 
 
-def _download(url: str, target: Path) -> bool:
-    """False if the repository has no such file."""
+def _download(url: str, target: Path, meter: DownloadMeter, absent: tuple[int, ...]) -> bool:
+    """False if the repository has no such file, which it says with one of the statuses in `absent`."""
+    from opfarm.tls import default_tls_context
+
+    request = urllib.request.Request(url, headers={"User-Agent": "opfarm"})
     try:
-        with urllib.request.urlopen(url, timeout=_IDLE_SECONDS) as response, target.open("wb") as out:
-            shutil.copyfileobj(response, out)
+        with (
+            urllib.request.urlopen(request, timeout=_IDLE_SECONDS, context=default_tls_context()) as response,
+            target.open("wb") as out,
+        ):
+            length = response.headers.get("Content-Length", "")
+            while chunk := response.read(_CHUNK_BYTES):
+                out.write(chunk)
+                if meter.is_due():
+                    meter.show(out.tell(), int(length) if length.isdecimal() else None)
     except (OSError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        if getattr(error, "code", None) == http.HTTPStatus.NOT_FOUND or isinstance(cause, FileNotFoundError):
+        cause = error.reason if type(error) is urllib.error.URLError else error
+        if getattr(error, "code", None) in absent or isinstance(cause, FileNotFoundError):
             return False
         raise InfrastructureError(
             f"Cannot fetch {target.stem} from {urlsplit(url).netloc or url}: {cause}.",
-            f"Check this host's network and the repository's address, {_BY_HAND}.",
+            f"Check this host's network, set OPFARM_MAVEN_REPOSITORY to a working mirror, {_BY_HAND}.",
         ) from error
     return True
 
 
-def _fetch_with_mvn(artifact: Artifact, aar: Path) -> None:
-    mvn = shutil.which("mvn")
-    if not mvn:
-        raise SpecError(
-            f"Cannot fetch {artifact}: no Maven repository is set, and `mvn` is not installed.",
-            f"Set OPFARM_MAVEN_REPOSITORY to the URL of Maven Central or of your mirror of it, {_BY_HAND}.",
-        )
+def _fetch_with_mvn(mvn: str, artifact: Artifact, aar: Path, progress: Callable[[str], None]) -> None:
+    progress(f"Asking mvn for {artifact}, which can take minutes")
+    aar.unlink(missing_ok=True)
     argv = [mvn, "--batch-mode", "--quiet", "--strict-checksums", "dependency:copy"]
     argv += [f"-Dartifact={artifact}:aar", f"-DoutputDirectory={aar.parent}"]
     try:

@@ -30,6 +30,8 @@ _NEWEST_GLIBC_MINOR = 45
 _NEWEST_ANDROID_API = 36
 _NEWEST_MACOS = (26, 0)
 _ANDROID_ABIS = {"aarch64": "arm64_v8a", "armv7": "armeabi_v7a"}
+# Earlier wheels link the runtime into their Python module, which no runner can load.
+_FIRST_WITH_LIBRARY = {"onnxruntime": Version("1.19")}
 
 
 def pin(requirement: Requirement) -> str:
@@ -39,13 +41,13 @@ def pin(requirement: Requirement) -> str:
         (s.version for s in requirement.specifier if s.operator == "==" and "*" not in s.version), None
     )
     if exact and (installed := _installed(name, exact)) and installed.version in requirement.specifier:
-        return f"{name}=={installed.version}"
+        return _pinned(name, installed.version)
     offered: set[str] = set()
     for output in run_pip(["index", "versions", "--pre", name], _every_platform()):
         listed = re.search(r"Available versions: (.*)", output)
         offered.update(listed[1].strip().split(", ") if listed else ())
         if matching := list(requirement.specifier.filter(offered)):
-            return f"{name}=={max(matching, key=Version)}"
+            return _pinned(name, max(matching, key=Version))
     if offered:
         newest = ", ".join(sorted(offered, key=Version, reverse=True)[:8])
         raise SpecError(f"No wheel matches {requirement}.", f"The newest versions of {name} are {newest}.")
@@ -53,6 +55,15 @@ def pin(requirement: Requirement) -> str:
         f"{requirement} is neither a file here nor a package with wheels in pip's index.",
         "Check the spelling, and pip's configuration (`pip config list`).",
     )
+
+
+def _pinned(name: str, version: str) -> str:
+    if (first := _FIRST_WITH_LIBRARY.get(name)) and Version(version) < first:
+        raise SpecError(
+            f"The wheels of {name} {version} hold no library that a runner can load.",
+            f"Use {first} or later, or add that release's own archive or AAR as a file.",
+        )
+    return f"{name}=={version}"
 
 
 def wheel_layer(pinned: str, facts: DeviceFacts, store: FileStore, progress: Callable[[str], None]) -> Layer:
