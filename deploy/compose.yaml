@@ -1,4 +1,4 @@
-# A farm on one machine, for devices on the network. docs/deploy.md has the steps.
+# A farm on one machine, for devices on the network. compose.usb.yaml adds USB. docs/deploy.md has the steps.
 name: opfarm
 
 x-opfarm: &opfarm
@@ -17,6 +17,8 @@ x-opfarm: &opfarm
     OPFARM_DATABASE_URL: postgresql://opfarm:${OPFARM_DATABASE_PASSWORD:?set it in deploy/.env}@postgres/opfarm
     OPFARM_BROKER_URL: redis://:${OPFARM_BROKER_PASSWORD:?set it in deploy/.env}@redis:6379/0
     OPFARM_WEBHOOK_URL: ${OPFARM_WEBHOOK_URL:-}
+    OPFARM_MAVEN_REPOSITORY: ${OPFARM_MAVEN_REPOSITORY:-}
+    OPFARM_GOOGLE_MAVEN_REPOSITORY: ${OPFARM_GOOGLE_MAVEN_REPOSITORY:-}
   volumes:
     - state:/var/lib/opfarm
     - ./sweeps:/sweeps:ro

@@ -124,6 +124,9 @@ def test_compose_accepts_the_compose_file():
     words = [program, "--file", CHECKOUT / "deploy/compose.yaml", "config", "--services"]
     services = subprocess.run(words, env=passwords, capture_output=True, text=True, check=True).stdout.split()
     assert sorted(services) == ["beat", "postgres", "redis", "server", "worker"]
+    words[3:] = ["--file", CHECKOUT / "deploy/compose.usb.yaml", "config", "--format", "json"]
+    worker = json.loads(subprocess.check_output(words, env=passwords))["services"]["worker"]
+    assert {volume["target"] for volume in worker["volumes"]} >= {"/dev/bus/usb", "/var/lib/opfarm"}
 
 
 def test_udev_accepts_the_rules():
