@@ -21,6 +21,7 @@ from opfarm.toolchains import building
 from opfarm.toolchains.linux import linux_compiler
 from opfarm.toolchains.platforms import PLATFORMS
 from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm_protocol.records import Samples
 from tests.agent.runner_support import Runner, input_words, job, tensor
 from tests.fixtures.litert import FOLDER
 from tests.lab.images import BOARD_PACKAGES
@@ -83,11 +84,14 @@ def test_the_onnxruntime_runner_runs_a_model(emulated, tmp_path):
     nodes = [helper.make_node("Sub", ["left", "right"], ["y"])]
     words = job(tmp_path, nodes, {"left": LEFT, "right": RIGHT}, [tensor("y")])
     runner = emulated("onnxruntime")
+    core = max(os.sched_getaffinity(0))
+    asked = ("--require", "libm.so.6", "--iterations", 3, "--outputs")
 
-    outcome = runner(*words, "--require", "libm.so.6", "--iterations", 3, "--outputs", library=library)
+    outcome = runner(*words, *asked, library=library, environment={"OPFARM_CPUS": str(core)})
 
     np.testing.assert_array_equal(floats(outcome, "y"), LEFT - RIGHT)
     assert len(outcome.times("timed")) == 3
+    assert outcome.all(Samples)[-1].cpus == [core]
     assert "No such file" in runner.fails("input", *words[:-1], "absent.bin", library=library)
 
 
