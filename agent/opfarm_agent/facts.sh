@@ -107,6 +107,7 @@ describe_hardware() {
 }
 
 describe_macos() {
+    PATH=$PATH:/usr/sbin
     show sysctl sysctl hw.model hw.memsize hw.ncpu hw.perflevel1.logicalcpu machdep.cpu.brand_string \
         kern.osproductversion kern.osversion kern.bootsessionuuid sysctl.proc_translated
 }
@@ -148,8 +149,43 @@ describe_libraries() {
     done
 }
 
+# find_library NAME: set `file` to where the loader would find it.
+find_library() {
+    folders=${LD_LIBRARY_PATH-}:/vendor/lib64:/usr/lib:/usr/lib64:/lib:/lib64:
+    while [ -n "$folders" ]; do
+        file=${folders%%:*}/$1 folders=${folders#*:}
+        [ ! -e "$file" ] || return 0
+    done
+    for file in /usr/lib/*-linux-gnu*/"$1" /lib/*-linux-gnu*/"$1"; do
+        [ ! -e "$file" ] || return 0
+    done
+    file=$(PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -F "$1 (") || return 1
+    file=${file##*=> }
+}
+
+describe_npu() {
+    for name in libcdsprpc.so libatomic.so.1; do
+        if find_library "$name"; then say "$name" "$file"; else say missing "$name"; fi
+    done
+    if find_library libcdsprpc.so.1; then say libcdsprpc.so.1 "$file"; fi
+    for file in /dev/fastrpc-cdsp /dev/fastrpc-cdsp-secure /dev/adsprpc-smd /dev/adsprpc-smd-secure; do
+        if [ -r "$file" ]; then say node.open "$file"; elif [ -e "$file" ]; then say node.closed "$file"; fi
+    done
+}
+
+# They are no facts. A report for a bug needs them to take them out of the logs.
+describe_names() {
+    say private "${USER-}"
+    say private "${HOME-}"
+    say_file private /proc/sys/kernel/hostname
+}
+
 describe_python() {
     for name in python3 python python3.14 python3.13 python3.12 python3.11 python3.10 python3.9 python3.8; do
+        # Without Apple's developer tools this one is a stub, which opens a window that offers them.
+        if have xcode-select && [ "$(command -v "$name")" = /usr/bin/python3 ]; then
+            xcode-select -p >/dev/null || continue
+        fi
         have "$name" && line=$("$name" -E -S -B -c 'import sys, ctypes
 sys.version_info >= (3, 8) or sys.exit(1)
 print("%d.%d.%d " % sys.version_info[:3] + sys.executable)') || continue
@@ -158,9 +194,15 @@ print("%d.%d.%d " % sys.version_info[:3] + sys.executable)') || continue
     done
 }
 
-if [ -d /System/Library/CoreServices ]; then describe_macos; else describe_hardware; fi
+if [ -d /System/Library/CoreServices ]; then
+    describe_macos
+else
+    describe_hardware
+    describe_libraries
+    describe_npu
+fi
 describe_system
-describe_libraries
+describe_names
 describe_python
 choose_folder
 

@@ -2,6 +2,8 @@
 
 from opfarm_protocol.base import Message
 
+QUALCOMM = "Qualcomm"
+
 
 class CpuCluster(Message):
     cpus: list[int]
@@ -25,6 +27,8 @@ class DeviceFacts(Message):
     """`glibc`, `musl` or `bionic`."""
     libc_version: str | None = None
     soc: str | None = None
+    soc_vendor: str | None = None
+    """`Qualcomm`, or another maker's name as the device gives it."""
     hexagon: str | None = None
     """Such as `v75`."""
     cpu_clusters: list[CpuCluster] = []
@@ -35,6 +39,12 @@ class DeviceFacts(Message):
     python_version: str | None = None
     qnn_libraries: list[str] = []
     """Paths of QNN libraries that came with the OS."""
+    fastrpc_library: str | None = None
+    """The path of `libcdsprpc.so`, through which the NPU is reached, or else of a numbered version of it."""
+    fastrpc_nodes: dict[str, bool] = {}
+    """FastRPC's device nodes, and whether this account may open each."""
+    missing_libraries: list[str] = []
+    """Those of `libcdsprpc.so` and `libatomic.so.1` that a glibc board's loader would not find."""
     emulated: bool = False
     """Its processor is emulated, so its times are not hardware's."""
     hardware_id: str | None = None

@@ -8,6 +8,8 @@ import onnxruntime
 import pytest
 
 from opfarm.formats.qnn_log import read_compose_times
+from opfarm.runtimes.diagnosis import diagnose
+from opfarm.runtimes.onnxruntime.failures import FAILURES
 from tests.agent.runner_support import input_words
 from tests.lab.packages import unavailable
 
@@ -58,6 +60,14 @@ def test_a_model_runs_on_the_emulator_with_its_placement_and_cycles(runner, on_h
     (expected,) = onnxruntime.InferenceSession(MODEL).run(None, {"x": IMAGE})
     actual = np.frombuffer(outcome.outputs()["y"][2], np.float32)
     np.testing.assert_allclose(actual, expected[0], atol=0.1 * np.abs(expected).max())
+
+
+def test_qnns_own_lines_come_only_with_everything_logged_and_none_is_taken_for_a_failure(runner, on_htp):
+    session_only = runner(*on_htp, "--load-only", "--log-severity", 0).log
+    everything = runner(*on_htp, "--load-only", "--log-everything").log
+
+    assert "QnnLogging" in everything and "QnnLogging" not in session_only
+    assert diagnose(everything, FAILURES) is None
 
 
 def test_a_context_binary_is_compiled_with_the_refusals_logged_and_then_runs(runner, on_htp, tmp_path):

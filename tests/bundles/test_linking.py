@@ -53,6 +53,23 @@ def test_the_devices_libc_decides_and_its_os_does_not(linked, facts):
     assert check_loadable(linked, linked.files, facts) is None
 
 
+def test_libraries_that_the_device_lacks_are_named_together_unless_the_bundle_has_them(tmp_path, shelf):
+    needs = {"libstub.so": "libcdsprpc.so", "libsystem.so": "libatomic.so.1", "libatomic.so.1": "libm.so.6"}
+    bundle = shelf.bundle(folder(tmp_path, {name: library(name, needed=[n]) for name, n in needs.items()}))
+    lacks = {
+        "missing_libraries": ["libcdsprpc.so", "libatomic.so.1"],
+        "fastrpc_library": "/l/libcdsprpc.so.1",
+    }
+    facts, system = device().model_copy(update=lacks), bundle.find("lib/libsystem.so")
+
+    with pytest.raises(RuntimeFailure, match=r"lacks libcdsprpc\.so and libatomic\.so\.1") as caught:
+        check_loadable(bundle, [bundle.find("lib/libstub.so"), system], facts)
+
+    assert "ln -s /l/libcdsprpc.so.1 /l/libcdsprpc.so " in caught.value.hint
+    assert "apt install libatomic1" in caught.value.hint
+    check_loadable(bundle, with_dependencies(bundle, [system]), facts)
+
+
 @pytest.mark.parametrize("libc", ["glibc", "bionic", "musl"])
 def test_each_libc_is_told_from_the_file_alone(tmp_path, shelf, libc):
     assert shelf.add(folder(tmp_path, {"liba.so": library(libc=libc)}) / "liba.so").platforms == [

@@ -3,7 +3,10 @@
 import pytest
 
 from opfarm.diagnostics import doctor, host
+from opfarm.diagnostics.checking import CheckedJob
 from opfarm.diagnostics.findings import Finding
+from opfarm.execution.context import Journal
+from opfarm.fleet.inventory import show_device
 
 
 def by_check(findings):
@@ -56,15 +59,53 @@ def test_a_device_that_cannot_be_checked_now_says_why_at_once(cli, no_host_check
     assert "one device" in cli("doctor", "far", "--device", "local", code=2).stderr
 
 
-@pytest.mark.parametrize(("hexagon", "backend"), [("v75", "qnn-htp"), ("v66", "qnn-dsp")])
-def test_a_snapdragons_accelerator_is_tried_too(sim, monkeypatch, hexagon, backend):
+@pytest.fixture
+def examined(sim, monkeypatch):
+    """The findings for a device with these facts, whose jobs all pass."""
+
     def passes(store, name, patience_s, user, backend="cpu"):
-        return [Finding(subject=name, check=backend, status="ok", message="")]
+        finding = Finding(subject=name, check=backend, status="ok", message="")
+        return [CheckedJob(backend, finding, Journal(facts=show_device(store, name).facts))]
+
+    def examine(**facts):
+        sim.add("d", facts={"arch": "aarch64", "soc_vendor": "Qualcomm", **facts})
+        return {finding.check: finding for finding in sim.farm.doctor("d")}
 
     monkeypatch.setattr(host, "_CHECKS", {})
-    monkeypatch.setattr(doctor, "check_devices", passes)
-    sim.add("d", facts={"hexagon": hexagon, "free_bytes": 10**6})
+    monkeypatch.setattr(doctor, "run_checks", passes)
+    return examine
 
-    found = [(finding.check, finding.status) for finding in sim.farm.doctor("d")]
 
-    assert found == [("cpu", "ok"), ("space", "warning"), ("SoC", "ok"), (backend, "ok")]
+@pytest.mark.parametrize(("hexagon", "backend"), [("v75", "qnn-htp"), ("v66", "qnn-dsp"), (None, "qnn-htp")])
+def test_a_snapdragons_accelerator_is_tried_too(examined, hexagon, backend):
+    fastrpc = {"fastrpc_library": "/usr/lib/libcdsprpc.so", "fastrpc_nodes": {"/dev/fastrpc-cdsp": True}}
+
+    found = examined(hexagon=hexagon, free_bytes=10**6, **fastrpc)
+
+    assert list(found) == ["cpu", "space", "SoC", "FastRPC library", "FastRPC node", backend]
+    assert [check for check, finding in found.items() if finding.status != "ok"] == ["space"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "check", "cure"),
+    [
+        (
+            {"missing_libraries": ["libcdsprpc.so"], "fastrpc_library": "/l/libcdsprpc.so.1"},
+            "library",
+            "ln -s",
+        ),
+        ({}, "library", "FastRPC package"),
+        ({}, "node", "firmware"),
+        ({"fastrpc_nodes": {"/dev/fastrpc-cdsp": False}}, "node", "group"),
+    ],
+)
+def test_what_fastrpc_lacks_comes_with_its_cure(examined, facts, check, cure):
+    finding = examined(**facts)[f"FastRPC {check}"]
+
+    assert finding.status == "warning" and cure in finding.hint
+
+
+def test_a_phone_without_a_hexagon_is_told_so_and_gets_no_npu_job(examined):
+    found = examined(soc="s5e9945", soc_vendor="Samsung")
+
+    assert list(found) == ["cpu", "SoC"] and "has no Hexagon" in found["SoC"].message

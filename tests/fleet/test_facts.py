@@ -201,7 +201,7 @@ def test_arch_and_libc_are_the_userlands(sh, lines, expected):
     ("properties", "lines", "expected"),
     [
         ({"ro.soc.model": "SM8750P"}, [], ("SM8750", "v79")),
-        ({"ro.soc.model": "SM8635", "ro.board.platform": "pineapple"}, [], ("SM8635", None)),
+        ({"ro.soc.model": "SM8699", "ro.board.platform": "pineapple"}, [], ("SM8699", None)),
         ({"ro.soc.model": "Tensor G3"}, [], ("Tensor G3", None)),
         ({"ro.board.platform": "taro"}, ["soc0.family=Snapdragon", "soc0.soc_id=530"], ("SM8475", "v69")),
         ({"ro.board.platform": "taro"}, [], ("taro", None)),
@@ -215,6 +215,37 @@ def test_a_known_chip_gets_its_hexagon_and_any_other_keeps_its_name(properties, 
 
 
 @pytest.mark.parametrize(
+    ("properties", "lines", "vendor"),
+    [
+        ({"ro.soc.manufacturer": "QTI", "ro.soc.model": "SM9999"}, [], "Qualcomm"),
+        ({"ro.soc.manufacturer": "Samsung", "ro.soc.model": "s5e9945"}, [], "Samsung"),
+        ({"ro.board.platform": "universal2100"}, [], "Samsung"),
+        ({"ro.soc.manufacturer": "unknown", "ro.hardware": "mt6893"}, [], "MediaTek"),
+        ({"ro.hardware": "qcom"}, [], "Qualcomm"),
+        ({}, ["<<tree.compatible\nradxa,rock-5b\0rockchip,rk3588\0\n>>"], "rockchip"),
+        ({}, ["<<tree.compatible\nacme,board\0qcom,qcs9999\0\n>>"], "Qualcomm"),
+        ({}, [], None),
+    ],
+)
+def test_the_chips_maker_is_known_where_the_device_tells_it(properties, lines, vendor):
+    assert parse_facts(answer(*lines, properties=properties)).soc_vendor == vendor
+
+
+def test_a_library_is_sought_where_the_loader_seeks_it(openssh_board, facts_of):
+    openssh_board.shell("mkdir '/tmp/a b'; : >'/tmp/a b/libcdsprpc.so.1'; : >/tmp/libcdsprpc.so")
+    numbered = facts_of(openssh_board, prelude="LD_LIBRARY_PATH='/none:/tmp/a b'\n")
+    cache = "ldconfig() { echo '\tlibcdsprpc.so (libc6,AArch64) => /tmp/libcdsprpc.so'; }\n"
+    cached = facts_of(openssh_board, prelude=cache)
+    openssh_board.shell("rm -r '/tmp/a b' /tmp/libcdsprpc.so")
+
+    assert (numbered.missing_libraries, numbered.fastrpc_library) == (
+        ["libcdsprpc.so"],
+        "/tmp/a b/libcdsprpc.so.1",
+    )
+    assert (cached.missing_libraries, cached.fastrpc_library) == ([], "/tmp/libcdsprpc.so")
+
+
+@pytest.mark.parametrize(
     "serial", ["0123456789ABCDEF", "0000000000000000", "unknown", "EMULATOR34X2X1X0", ""]
 )
 def test_a_placeholder_serial_identifies_nothing(serial):
@@ -225,15 +256,40 @@ def test_the_android_emulator_is_emulated():
     assert parse_facts(answer(properties={"ro.build.version.sdk": "34", "ro.boot.qemu": "1"})).emulated
 
 
-def test_a_mac_is_read_from_sysctl():
-    sysctl = "hw.model: Mac14,2\nhw.memsize: 17179869184\nhw.ncpu: 8\nhw.perflevel1.logicalcpu: 4\n"
-    sysctl += "machdep.cpu.brand_string: Apple M2\nkern.osproductversion: 14.5"
-    facts = parse_facts(
-        answer(f"<<sysctl\n{sysctl}\n>>", uname="Darwin 23.5.0 arm64", sh=b"\xca\xfe\xba\xbe")
-    )
+MAC_PROGRAMS = """
+uname() { echo Darwin 23.5.0 arm64; }
+sysctl() { printf '%s\\n' 'hw.model: Mac14,2' 'hw.memsize: 17179869184' 'hw.ncpu: 8' \\
+    'hw.perflevel1.logicalcpu: 4' 'machdep.cpu.brand_string: Apple M2' 'kern.osproductversion: 14.5' \\
+    'kern.bootsessionuuid: 1-2'; }
+head() { printf '\\312\\376\\272\\276'; }
+"""
+
+
+def test_a_mac_is_read_from_sysctl_without_proc_and_its_stub_of_python_is_left_alone(tmp_path):
+    """Functions stand in for the Mac's programs. Like its sh, bash in POSIX mode runs the script."""
+    for name, body in {"xcode-select": "exit 2", "python3": f": >{tmp_path}/offered"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+
+    class Mac(LocalTransport):
+        def run(self, script, **limit):
+            script = script.replace("/System/Library/CoreServices", "/").replace(
+                "/usr/bin/py", f"{tmp_path}/py"
+            )
+            hidden = f"mount -t tmpfs none /proc || exit\nPATH={tmp_path}:$PATH{MAC_PROGRAMS}{script}"
+            return super().run(shlex.join(["unshare", "-rm", "bash", "--posix", "-c", hidden]), **limit)
+
+    facts = read_facts(Mac(), str(tmp_path / "work"))
+
     assert (facts.os, facts.os_version, facts.arch, facts.soc) == ("macos", "14.5", "aarch64", "Apple M2")
-    assert (facts.memory_bytes, facts.libc) == (16 << 30, None)
+    assert (facts.memory_bytes, facts.libc, facts.boot_id, facts.soc_vendor) == (
+        16 << 30,
+        None,
+        "1-2",
+        "Apple",
+    )
     assert [cluster.cpus for cluster in facts.cpu_clusters] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert facts.free_bytes and not facts.emulated and not (tmp_path / "offered").exists()
 
 
 def test_another_system_is_refused():

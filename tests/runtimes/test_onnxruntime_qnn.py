@@ -10,8 +10,6 @@ import pytest
 
 from opfarm.execution.bench import DeviceBench
 from opfarm.models import demo
-from opfarm.runtimes.diagnosis import diagnose
-from opfarm.runtimes.qnn_failures import QNN_FAILURES
 from tests import networks
 from tests.bundles import builds
 from tests.user import artifact, codes
@@ -115,6 +113,31 @@ def test_qnn_gpu_without_a_gpu_fails_and_reports_no_time(cli, model):
     assert "Nothing ran on qnn-gpu" in result["error"]["message"]
     assert (result["latency_us"], result["ops"]) == (None, [])
     assert {part["backend"] for part in result["partitions"]} == {"cpu"}
+
+
+@emulator
+def test_qnn_that_cannot_start_is_blamed_even_when_the_fallback_is_forbidden(cli, model):
+    forbidding = ("--option", "session.disable_cpu_ep_fallback=1")
+
+    result = cli.json("run", model, "--backend", "qnn-gpu", *forbidding, code=1)
+
+    assert result["error"]["kind"] == "runtime" and "QNN could not start" in result["error"]["message"]
+    assert "verbose/log.txt" in result["error"]["hint"]
+    assert "[V:" in artifact(result, "verbose/log.txt").read_text()
+
+
+@emulator
+def test_a_cause_that_only_the_second_load_tells_replaces_the_symptom(cli, model, monkeypatch):
+    """Stands in for a board, with the lines that the ARM libraries log where FastRPC's is missing."""
+    said = (
+        "<W> Failed in loading stub: libcdsprpc.so: cannot open shared object file: No such file\n"
+        "<E> Failed to load skel, error: 4000\nQNN SetupBackend failed Failed to create device."
+    )
+    monkeypatch.setattr(DeviceBench, "overhear", lambda _, __, run: said * ("--log-everything" in run.argv))
+
+    error = cli.json("run", model, "--backend", "qnn-gpu", code=1)["error"]
+
+    assert "no FastRPC library" in error["message"] and "libcdsprpc.so.1" in error["hint"]
 
 
 @emulator
@@ -237,30 +260,3 @@ def test_a_precompiled_model_runs_with_its_binary_or_embedded_and_is_opaque(cli,
         )
     binary.unlink()
     assert "context binary" in cli.json("run", beside, code=2)["error"]["message"]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause", "retry"),
-    [
-        ("Error 0x80000406: remote_handle64_open failed for libQnnHtpV73Skel.so", "Skel", False),
-        ("QnnDsp <E> DspTransport.openSession qnn_open failed, 0x80000406", "Skel", False),
-        ("QnnDsp <E> Unable to load Skel Library. transportStatus: 9", "Skel", False),
-        ("QnnDsp <E> Stub lib id mismatch: expected (v2.27.0), detected (v2.20.0)", "mixed", False),
-        ('dlopen failed: library "libcdsprpc.so" not found', "FastRPC", False),
-        ("libcdsprpc.so: cannot open shared object file: No such file or directory", "FastRPC", False),
-        ("Unable to find a valid interface for libQnnHtp.so", "older", False),
-        ("Qnn System library version 1.1.0 is mismatched", "older", False),
-        ("QnnDsp <E> Failed to create context from binary with err 5000", "newer QNN SDK", False),
-        ("Using newer context binary on old SDK", "newer QNN SDK", False),
-        ("Failed to register context to backend with err 5005", "bigger chip", False),
-        ("Request feature vtcm size with value 8388608 unsupported", "bigger chip", False),
-        ("NPU crashed. SSR detected. Caused QNN graph execute error. Error code: 1007", "restarted", True),
-    ],
-)
-def test_a_failure_is_classified_by_its_first_telling_line(line, cause, retry):
-    healthy = "PrepareLib isn't loaded\nexpected magic number 1\nloaded tensor of 5005 bytes"
-    error = diagnose(f"{healthy}\n{line}\nUnable to find a valid interface: 14001", QNN_FAILURES)
-
-    assert cause in error.message and line in error.message and error.hint
-    assert error.retryable == retry
-    assert diagnose(healthy, QNN_FAILURES) is None

@@ -81,11 +81,19 @@ class Farm:
         listed = [files] if isinstance(files, str | os.PathLike) else files
         return import_files(self._link, [*map(local_path, listed)], model, as_text(labels))
 
-    def doctor(self, device: str | None = None) -> "list[Finding]":
-        """Check this host, and a device from end to end."""
+    def doctor(self, device: str | None = None, *, report: PathLike | None = None) -> "list[Finding]":
+        """Check this host, and a device from end to end. `report` is a zip file to write for a bug report."""
+        from opfarm.diagnostics.bug_report import bug_report
         from opfarm.diagnostics.doctor import examine
+        from opfarm.reports.exports.files import check_writable, write_export
 
-        return examine(self._link.own_store("Checking a host"), device)
+        store = self._link.own_store("Checking a host")
+        if report is not None:
+            check_writable(report)
+        examination = examine(store, device)
+        if report is not None:
+            write_export(report, bug_report(store, examination))
+        return examination.findings
 
     def status(self) -> FarmStatus:
         """The workers, and how many devices and jobs are in each state."""

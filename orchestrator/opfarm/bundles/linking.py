@@ -1,7 +1,9 @@
 """Which of a bundle's files a program needs, and whether a device can load them."""
 
 import hashlib
+import posixpath
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -19,6 +21,11 @@ from opfarm_protocol.facts import DeviceFacts
 
 LOADER = r"ld-linux[\w-]*\.so\.\d"
 """The name of glibc's loader. A bundle keeps it in `bin/`, because it is run."""
+LIBRARY_CURES = {
+    "libcdsprpc.so": "Install the board's FastRPC package. If that brings only libcdsprpc.so.1, link "
+    "libcdsprpc.so to it in the same folder. Or add the device's libcdsprpc.so to the bundle.",
+    "libatomic.so.1": "Install it on the device (`sudo apt install libatomic1`), or add it to the bundle.",
+}
 
 
 def with_dependencies(bundle: Bundle, roots: Iterable[BundleFile]) -> list[BundleFile]:
@@ -70,6 +77,23 @@ def check_loadable(bundle: Bundle, files: Iterable[BundleFile], facts: DeviceFac
                 f"but the device has {facts.libc_version}.",
                 "Use a build for an older system, or update the device.",
             )
+    absent = set(facts.missing_libraries) - {file.basename for file in files}
+    lacks = {name: file for file in files if file.arch != "hexagon" for name in file.needed if name in absent}
+    if lacks:
+        needs = "; ".join(f"{file.basename} needs {name}" for name, file in lacks.items())
+        raise RuntimeFailure(
+            f"The device lacks {' and '.join(lacks)}. In bundle {bundle.name}, {needs}.",
+            " ".join(library_cure(name, facts) for name in lacks),
+        )
+
+
+def library_cure(name: str, facts: DeviceFacts) -> str:
+    if name == "libcdsprpc.so" and (numbered := facts.fastrpc_library):
+        link = shlex.join(["ln", "-s", numbered, posixpath.join(posixpath.dirname(numbered), name)])
+        return (
+            f"The device has it only under a numbered name. Run this there: `sudo {link} && sudo ldconfig`."
+        )
+    return LIBRARY_CURES.get(name, f"Install {name} on the device.")
 
 
 def fits(file: BundleFile, facts: DeviceFacts) -> bool:

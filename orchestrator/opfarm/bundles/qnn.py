@@ -5,7 +5,7 @@ import re
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import with_dependencies
 from opfarm.errors import RuntimeFailure, SpecError
-from opfarm_protocol.facts import DeviceFacts
+from opfarm_protocol.facts import QUALCOMM, DeviceFacts
 
 BACKEND_LIBRARIES = {"qnn-htp": "libQnnHtp.so", "qnn-gpu": "libQnnGpu.so", "qnn-dsp": "libQnnDsp.so"}
 _OLDEST_HTP = 68
@@ -24,6 +24,7 @@ def qnn_files(bundle: Bundle, backend: str, facts: DeviceFacts) -> list[BundleFi
     """The backend's library comes first. The `system` bundle needs no files."""
     if backend not in BACKEND_LIBRARIES:
         raise SpecError(f"{backend} is not a QNN backend.", f"Use one of {', '.join(BACKEND_LIBRARIES)}.")
+    check_hexagon(backend, facts)
     if bundle.name == SYSTEM:
         return []
     library = bundle.find(f"lib/{BACKEND_LIBRARIES[backend]}")
@@ -36,6 +37,20 @@ def qnn_files(bundle: Bundle, backend: str, facts: DeviceFacts) -> list[BundleFi
         stem = library.basename.removesuffix(".so")
         roots += [*bundle.matching(f"lib/{stem}Prepare.so"), *_stubs_and_skels(bundle, stem, facts)]
     return with_dependencies(bundle, roots)
+
+
+def lacks_hexagon(facts: DeviceFacts) -> bool:
+    """True only if that is certain: a chip of which nothing is known gets its chance."""
+    return facts.soc_vendor not in (None, QUALCOMM) and not (facts.hexagon or facts.fastrpc_nodes)
+
+
+def check_hexagon(backend: str, facts: DeviceFacts) -> None:
+    if backend != "qnn-gpu" and not is_emulator(backend, facts) and lacks_hexagon(facts):
+        raise RuntimeFailure(
+            f"{backend} needs a Snapdragon's Hexagon, and this device has none: "
+            f"its SoC is {facts.soc or 'one'} from {facts.soc_vendor}.",
+            "Use --backend cpu, or a device with a Snapdragon. One model of phone may be sold with either.",
+        )
 
 
 def is_emulator(backend: str, facts: DeviceFacts) -> bool:

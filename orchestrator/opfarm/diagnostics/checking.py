@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opfarm.diagnostics.findings import Finding
 from opfarm.errors import DeadlineExceeded
+from opfarm.execution.context import Journal
 from opfarm.fleet.holds import absence, named_or_matching, obstacle
 from opfarm.scheduling.checks import queue_check
 from opfarm.scheduling.lanes import devices_of
@@ -17,13 +20,25 @@ from opfarm.scheduling.reasons import waiting_reason
 from opfarm.scheduling.waiting import Waiter
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import find_jobs, short_result
-from opfarm.store.tables import JobRow
+from opfarm.store.tables import AttemptRow, JobRow
 
 
-def check_devices(
+@dataclass(frozen=True)
+class CheckedJob:
+    backend: str
+    finding: Finding
+    journal: Journal
+    """Of its last attempt; empty if it had none."""
+
+
+def check_devices(store: Store, selector: str, patience_s: float, user: str) -> list[Finding]:
+    return [checked.finding for checked in run_checks(store, selector, patience_s, user)]
+
+
+def run_checks(
     store: Store, selector: str, patience_s: float, user: str, backend: str = "cpu"
-) -> list[Finding]:
-    """One finding for each device. A check that has not started within `patience_s` is given up."""
+) -> list[CheckedJob]:
+    """One for each device. A check that has not started within `patience_s` is given up."""
     with store.write() as session:
         ids = [queue_check(session, row, user, backend).id for row in named_or_matching(session, selector)]
     unrun = _give_up(store, ids, hopeless_only=True)
@@ -35,7 +50,15 @@ def check_devices(
             unrun |= _give_up(store, ids, hopeless_only=False)
         waiter.wait()
     with store.read() as session:
-        return [_finding(job, backend, unrun.get(job.id)) for job in find_jobs(session, ids)]
+        return [
+            CheckedJob(backend, _finding(job, backend, unrun.get(job.id)), _journal(session, job))
+            for job in find_jobs(session, ids)
+        ]
+
+
+def _journal(session: Session, job: JobRow) -> Journal:
+    last = select(AttemptRow.journal).filter_by(job_id=job.id).order_by(AttemptRow.number.desc()).limit(1)
+    return Journal.model_validate(session.scalar(last) or {})
 
 
 def _give_up(store: Store, ids: Sequence[str], *, hopeless_only: bool) -> dict[str, str | None]:

@@ -65,13 +65,12 @@ def _adb(_: Store) -> str:
 
 
 def _board_compiler(_: Store) -> str:
-    linux_compiler(ONNXRUNTIME, _A_BOARD)
-    return "Can build the runner for an aarch64 board that has no Python."
+    return f"Runners for aarch64 boards are built by {linux_compiler(ONNXRUNTIME, _A_BOARD).description}."
 
 
 def _phone_compiler(_: Store) -> str:
-    android_compiler(ONNXRUNTIME, _A_PHONE, shared_libcxx=False)
-    return "Found; it builds the runner for phones."
+    compiler = android_compiler(ONNXRUNTIME, _A_PHONE, shared_libcxx=False)
+    return f"Runners for phones are built by {compiler.description}."
 
 
 _CHECKS: dict[str, Callable[[Store], str]] = {

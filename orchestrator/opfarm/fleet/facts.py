@@ -9,7 +9,7 @@ from opfarm.errors import DeviceError, SpecError
 from opfarm.fleet.socs import find_soc, soc_by_id
 from opfarm.transports.base import Transport
 from opfarm.transports.serials import is_placeholder
-from opfarm_protocol.facts import CpuCluster, DeviceFacts
+from opfarm_protocol.facts import QUALCOMM, CpuCluster, DeviceFacts
 
 _MAX_CPUS = 4096
 _SECTION = re.compile(r"^<<([\w.-]+)\n(.*?)\n>>$", re.DOTALL | re.MULTILINE)
@@ -20,13 +20,18 @@ _ELF_ARCHES = {(2, 62): "x86_64", (2, 183): "aarch64", (1, 40): "armv7", (1, 3):
 _KERNEL_ARCHES = {"arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7", "amd64": "x86_64", "i686": "x86"}
 _ANDROID_ABIS = {"aarch64": "arm64-v8a", "armv7": "armeabi-v7a", "x86_64": "x86_64", "x86": "x86"}
 _LOADERS = (("glibc", "/ld-linux"), ("musl", "/ld-musl-"), ("bionic", "/bin/linker"))
+_SOUGHT_LIBRARIES = ("libcdsprpc.so", "libatomic.so.1")
+_SERIALS = ("ro.serialno", "ro.boot.serialno", "tree.serial-number", "soc0.serial_number")
+_BOOT_IDS = ("boot_id", "sysctl.kern.bootsessionuuid")
+# Android names the SoC's maker only from version 12.
+_PLATFORM_VENDORS = ((r"qcom", QUALCOMM), (r"exynos|universal\d|s5e\d", "Samsung"), (r"mt\d{4}", "MediaTek"))
 
-_FOLDER_PROBLEMS = {
-    "noexec": "programs cannot run there (noexec)",
+_NO_ROOM = {
     "No space left on device": "the disk is full",
     "Disk quota exceeded": "the disk quota is full",
     "Quota exceeded": "the disk quota is full",
 }
+_FOLDER_PROBLEMS = {"noexec": "programs cannot run there (noexec)", **_NO_ROOM}
 
 
 class _Answer:
@@ -59,6 +64,9 @@ class _Answer:
     def text(self, *names: str) -> str | None:
         """The first of these that has a value, made safe to show."""
         return next(filter(None, (_printable(self.raw(name)) for name in names)), None)
+
+    def paths(self, name: str) -> list[str]:
+        return [path for path in self.all(name) if path.startswith("/") and path.isprintable()]
 
     def number(self, name: str) -> int | None:
         match = re.fullmatch(r"(?:MemTotal:)?\s*([0-9]{1,15})(?: kB)?\s*", self.raw(name))
@@ -110,17 +118,32 @@ def parse_facts(output: bytes) -> DeviceFacts:
         libc=libc,
         libc_version=_version(answer.raw(libc)) if libc else None,
         soc=soc,
+        soc_vendor=QUALCOMM if known_soc else _soc_vendor(answer),
         hexagon=known_soc.hexagon if known_soc else None,
         cpu_clusters=_clusters(answer),
         memory_bytes=memory_kib * 1024 if memory_kib else answer.number("sysctl.hw.memsize"),
         free_bytes=_free_bytes(answer.raw("df")),
         python=python[2] if python and python[2].isprintable() else None,
         python_version=python[1] if python and python[2].isprintable() else None,
-        qnn_libraries=[path for path in answer.all("qnn") if path.startswith("/") and path.isprintable()],
+        qnn_libraries=answer.paths("qnn"),
+        fastrpc_library=next(iter(answer.paths("libcdsprpc.so") + answer.paths("libcdsprpc.so.1")), None),
+        fastrpc_nodes={
+            path: state == "open" for state in ("open", "closed") for path in answer.paths(f"node.{state}")
+        },
+        missing_libraries=[
+            name for name in _SOUGHT_LIBRARIES if libc == "glibc" and name in answer.all("missing")
+        ],
         emulated=_is_emulated(answer),
         hardware_id=_hardware_id(answer),
-        boot_id=answer.text("boot_id", "sysctl.kern.bootsessionuuid"),
+        boot_id=answer.text(*_BOOT_IDS),
     )
+
+
+def private_words(output: bytes) -> set[str]:
+    """What in the script's output tells this unit, or its owner, from others of its model."""
+    answer = _Answer(output)
+    names = (*_SERIALS, *_BOOT_IDS, "private", "work_dir")
+    return {_printable(value) for name in names for value in answer.all(name)} - {""}
 
 
 def _printable(text: str) -> str:
@@ -139,7 +162,7 @@ def _work_dir(answer: _Answer) -> str:
     refusals = [_printable(line[-200:]).rpartition(": ") for line in answer.all("refused")[:8]]
     reasons = "; ".join(f"{path}: {_FOLDER_PROBLEMS.get(why, why)}" for path, _, why in refusals)
     message = f"The device has no usable work folder. {reasons or 'It named none'}."
-    if reasons.endswith("is full"):
+    if refusals and refusals[-1][2] in _NO_ROOM:
         raise DeviceError(message, "Free some space on the device, or give it another work folder.")
     hint = "Give the device a work folder that this account can write to and run programs from."
     raise DeviceError(message, hint, retryable=False)
@@ -170,8 +193,7 @@ def _soc_name(answer: _Answer) -> str | None:
         # Trusted above all else, since a chip that the table lacks may borrow a known chip's device tree.
         return soc.name if (soc := find_soc(stated)) else stated
     # Other vendors number their chips too, and a device tree names the board first and the chip last.
-    compatible = [name for entry in answer.raw("tree.compatible").split("\0") if (name := _printable(entry))]
-    is_qualcomm = answer.text("soc0.family") == "Snapdragon" or any(n.startswith("qcom,") for n in compatible)
+    compatible, is_qualcomm = _compatible(answer), _soc_vendor(answer) == QUALCOMM
     soc_id = answer.number("soc0.soc_id")
     if is_qualcomm and soc_id and (soc := soc_by_id(soc_id)):
         return soc.name
@@ -181,6 +203,24 @@ def _soc_name(answer: _Answer) -> str | None:
             return soc.name
     chip = compatible[-1].rpartition(",")[2].upper() if compatible else None
     return machine or chip or answer.text("ro.board.platform", "sysctl.machdep.cpu.brand_string")
+
+
+def _compatible(answer: _Answer) -> list[str]:
+    return [name for entry in answer.raw("tree.compatible").split("\0") if (name := _printable(entry))]
+
+
+def _soc_vendor(answer: _Answer) -> str | None:
+    stated = answer.text("ro.soc.manufacturer")
+    if stated and stated.lower() != "unknown":
+        return QUALCOMM if re.match(r"qti|qualcomm|qcom", stated, re.IGNORECASE) else stated
+    makers = [name.partition(",")[0] for name in _compatible(answer) if "," in name]
+    if "qcom" in makers or answer.text("soc0.family") == "Snapdragon":
+        return QUALCOMM
+    if answer.text("sysctl.hw.model"):
+        return "Apple"
+    platforms = f"{answer.text('ro.hardware')} {answer.text('ro.board.platform')}"
+    named = (vendor for pattern, vendor in _PLATFORM_VENDORS if re.search(pattern, platforms))
+    return next(named, makers[-1] if makers else None)
 
 
 def _clusters(answer: _Answer) -> list[CpuCluster]:
@@ -213,7 +253,5 @@ def _is_emulated(answer: _Answer) -> bool:
 
 
 def _hardware_id(answer: _Answer) -> str | None:
-    serials = map(
-        answer.text, ("ro.serialno", "ro.boot.serialno", "tree.serial-number", "soc0.serial_number")
-    )
+    serials = map(answer.text, _SERIALS)
     return next((serial for serial in serials if serial and not is_placeholder(serial)), None)

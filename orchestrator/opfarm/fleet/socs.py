@@ -14,20 +14,31 @@ class Soc:
     """Its other part numbers and device-tree names. Never a platform name that several chips share."""
 
 
-# hexagon follows ExecuTorch's qc_schema.py; soc_ids follow the kernel's qcom,ids.h.
+# hexagon follows ExecuTorch's qc_schema.py and LiteRT's supported_soc.csv; soc_ids follow the kernel's
+# qcom,ids.h. Neither table has SM8735, whose Hexagon is the one that its owners report.
 SOCS = (
+    Soc("SM7325", "v68", (475, 499)),
+    Soc("SM7550", "v73"),
+    Soc("SM7675", "v73"),
     Soc("SM8250", "v66", (356, 455), ("QRB5165",)),
     Soc("SM8350", "v68", (439,)),
     Soc("SM8450", "v69", (457, 480, 482)),
     Soc("SM8475", "v69", (530, 531, 540)),
     Soc("SM8550", "v73", (519, 603, 604), ("QCS8550", "QCM8550")),
+    Soc("SM8635", "v73"),
     Soc("SM8650", "v75", (557,)),
+    Soc("SM8735", "v73"),
     Soc("SM8750", "v79", (618, 639)),
+    Soc("SM8845", "v81", (685,)),
     Soc("SM8850", "v81", (660,), ("KAANAPALI",)),
     Soc("QCM6490", "v68", (497, 498), ("QCS6490",)),
+    Soc("QCS8275", "v75", (675,)),
+    Soc("QCS8300", "v75", (674,)),
+    Soc("QCS9075", "v73", (676,)),
     Soc("QCS9100", "v73", (667,)),
     Soc("SA8255", "v73", (532,)),
     Soc("SA8295", "v68", (460,)),
+    Soc("SA8775P", "v73", (534,)),
     Soc("SAR2230P", "v81"),
     Soc("SSG2115P", "v73"),
     Soc("SSG2125P", "v73"),

@@ -17,10 +17,18 @@ class Signature:
     next_step: str
     error: type[OpfarmError] = RuntimeFailure
     retry: bool = False
+    symptom: bool = False
+    """Many causes end in this line, so it decides only if no line names one."""
 
 
 def diagnose(log: str, signatures: Sequence[Signature]) -> OpfarmError | None:
     """The earliest line that matches decides, because later ones are usually its consequences."""
+    causes = [signature for signature in signatures if not signature.symptom]
+    symptoms = [signature for signature in signatures if signature.symptom]
+    return _earliest(log, causes) or _earliest(log, symptoms)
+
+
+def _earliest(log: str, signatures: Sequence[Signature]) -> OpfarmError | None:
     patterns = [(re.compile(signature.pattern), signature) for signature in signatures]
     for line in log.splitlines():
         for pattern, signature in patterns:

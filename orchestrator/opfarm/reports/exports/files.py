@@ -29,6 +29,11 @@ def check_page_name(file: str) -> None:
         raise SpecError(
             f"{file!r} is not the name of an HTML file.", "End it in .html. For JSON, use --json."
         )
+    check_writable(path)
+
+
+def check_writable(file: str | os.PathLike[str]) -> None:
+    path = Path(file).absolute()
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise SpecError(f"Cannot write {path}.", _ELSEWHERE)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle
-from opfarm.errors import ModelError, RuntimeFailure, SpecError
+from opfarm.bundles.qnn import check_hexagon
+from opfarm.errors import RuntimeFailure, SpecError
 from opfarm.models.description import ModelDescription
 from opfarm.runtimes.base import Bench, Driver, Request, Runtime
-from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.onnxruntime.backends import is_qnn, normalize_backend
+from opfarm.runtimes.onnxruntime.failures import FAILURES
 from opfarm.runtimes.onnxruntime.options import USER_OPTIONS, split_options
-from opfarm.runtimes.qnn_failures import QNN_FAILURES
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm.toolchains.recipe import ONNXRUNTIME
@@ -25,6 +25,7 @@ from opfarm_protocol.spec import JobSpec
 _ANDROID_VERSION = "1.29.0"
 _ANDROID_QNN_VERSION = "2.42.0"  # The one that this AAR's POM asks for.
 _QNN_PLUGIN_VERSION = "2.7.0"
+_ARM_PLUGIN_GLIBC = "2.34"
 _WHEEL_VERSION = "1.32.0"
 _OLDEST_WHEEL = (1, 24)  # QNN's plugin loads in no older one.
 _INTEL_MAC_VERSION = "1.23.2"  # The last with a wheel for it.
@@ -34,27 +35,7 @@ class OnnxRuntime(Runtime):
     name = "onnxruntime"
     recipe = ONNXRUNTIME
     user_options = USER_OPTIONS
-    failures = (
-        *QNN_FAILURES,
-        Signature(
-            r"Unsupported model IR version|is under development and support for this is limited",
-            "The model is newer than this ONNX Runtime.",
-            "Use a newer bundle, or export the model with a lower ir_version and opset.",
-            ModelError,
-        ),
-        Signature(
-            r"fallback to CPU EP has been explicitly disabled",
-            "Some ops can run only on the CPU, which session.disable_cpu_ep_fallback forbids.",
-            "Run without that option to see which, or use --fail-on-fallback.",
-            ModelError,
-        ),
-        Signature(
-            r"Failed to allocate memory|std::bad_alloc",
-            "The device ran out of memory.",
-            "Use smaller --dim sizes, a smaller model or a bigger device.",
-            RuntimeFailure,
-        ),
-    )
+    failures = FAILURES
 
     def accepts(self, path: Path, head: bytes) -> bool:
         # A protobuf has no magic, but ONNX's starts with its IR version. Flatbuffers name themselves.
@@ -95,6 +76,9 @@ class OnnxRuntime(Runtime):
         check_onnx_confined(spec, files)
 
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
+        if is_qnn(backend):
+            check_hexagon(backend, facts)
+            _check_plugin_glibc(facts)
         if facts.libc == "bionic":
             if not is_qnn(backend):
                 return [f"maven:com.microsoft.onnxruntime:onnxruntime-android:{_ANDROID_VERSION}"]
@@ -116,6 +100,16 @@ class OnnxRuntime(Runtime):
         from opfarm.runtimes.onnxruntime.evidence import collate_rounds
 
         return collate_rounds(spec, rounds, files)
+
+
+def _check_plugin_glibc(facts: DeviceFacts) -> None:
+    found = facts.libc_version if (facts.arch, facts.libc) == ("aarch64", "glibc") else None
+    if found and version_key(found) < version_key(_ARM_PLUGIN_GLIBC):
+        raise RuntimeFailure(
+            f"QNN's libraries for boards need glibc {_ARM_PLUGIN_GLIBC}, but the device has {found}.",
+            "Update the board to Ubuntu 22.04, Debian 12 or later, or add a bundle with an ONNX Runtime and "
+            "a QNN SDK that were built for its system, and name it with --bundle.",
+        )
 
 
 def _runtime_version(facts: DeviceFacts) -> str:

@@ -3,25 +3,27 @@
 import hashlib
 import json
 import posixpath
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from opfarm.analysis.onnxruntime import collate_onnxruntime
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.qnn import BACKEND_LIBRARIES, is_emulator, qnn_environment, qnn_files
-from opfarm.errors import ModelError, OpfarmError, RuntimeFailure
+from opfarm.errors import ModelError, OpfarmError
 from opfarm.formats.qnn_log import read_refusals
 from opfarm.models import onnx_file
 from opfarm.runtimes.base import Bench
 from opfarm.runtimes.diagnosis import diagnose
 from opfarm.runtimes.onnxruntime.driver import OnnxDriver
 from opfarm.runtimes.onnxruntime.evidence import COMPILE, EXPLAIN, OPTRACE_COMPILE, QNN_CSV, SCHEMATICS
+from opfarm.runtimes.onnxruntime.failures import FAILURES
 from opfarm.runtimes.onnxruntime.viewer import run_viewer
-from opfarm.runtimes.qnn_failures import QNN_FAILURES
-from opfarm.runtimes.rounds import Command, Loop, Round
+from opfarm.runtimes.qnn_failures import ContextRefused, QnnNotStarted
+from opfarm.runtimes.rounds import LOG, Command, Loop, Round
 from opfarm_protocol.records import Placed
 from opfarm_protocol.spec import JobSpec
 
+_VERBOSE = "verbose"
 _CONTEXT = "context.onnx"
 _SYSTEM_LIBRARY = "libQnnSystem.so"
 _PLUGIN = "libonnxruntime_providers_qnn.so"
@@ -57,9 +59,10 @@ class QnnDriver(OnnxDriver):
 
     def timed(self, name: str, loop: Loop) -> Round:
         first = self._runnable is None
-        if self._runnable is None:
-            self._runnable = self._context_model(COMPILE, "basic") if self._compiles else self.model
-        done = self.proven(self.bench.run(name, "timed", self._command(self._runnable, loop.arguments())))
+        with self._asking_why():
+            if self._runnable is None:
+                self._runnable = self._context_model(COMPILE, "basic") if self._compiles else self.model
+            done = self.proven(self.bench.run(name, "timed", self._command(self._runnable, loop.arguments())))
         if first and not self._compiles:
             self._explain(done)
         return done
@@ -68,11 +71,12 @@ class QnnDriver(OnnxDriver):
         if not self.wants_profile():
             return
         level = self.spec.level
-        if level == "optrace" and self.spec.backend == "qnn-htp" and self._optrace(loop):
-            return
-        done = self._profiled(
-            "profile", self._runnable or self.model, loop, level.replace("optrace", "detailed")
-        )
+        with self._asking_why():
+            if level == "optrace" and self.spec.backend == "qnn-htp" and self._optrace(loop):
+                return
+            done = self._profiled(
+                "profile", self._runnable or self.model, loop, level.replace("optrace", "detailed")
+            )
         if level != "off":
             self.require(done, QNN_CSV, "QNN")
 
@@ -87,14 +91,8 @@ class QnnDriver(OnnxDriver):
     def nothing_ran(self, done: Round) -> OpfarmError:
         files = self.bench.files
         start = f"Nothing ran on {self.spec.backend}: ONNX Runtime placed every op on the CPU."
-        log = done.log(files)
-        if known := diagnose(log, QNN_FAILURES):
+        if known := diagnose(done.log(files), FAILURES):
             return type(known)(f"{start} {known.message}", known.hint, retryable=known.retryable)
-        if setup := re.search(r"(QNN SetupBackend failed|Unable to load backend).*", log):
-            return RuntimeFailure(
-                f"{start} QNN could not start this backend: {setup[0][:300]}",
-                "Check that the device has this accelerator and its driver, or choose another --backend.",
-            )
         explained = self.bench.run(EXPLAIN, "tool", self._explain_command())
         refusals = list(read_refusals(explained.log(files)).items())[:_REASONS_QUOTED]
         reasons = "; ".join(f"{node}: {reason[:200]}" for node, reason in refusals)
@@ -102,6 +100,21 @@ class QnnDriver(OnnxDriver):
             f"{start} QNN refused {reasons}" if reasons else f"{start} QNN supports none of its ops.",
             "Quantize the model to QDQ form, fix its shapes with --dim, or replace those ops.",
         )
+
+    @contextmanager
+    def _asking_why(self) -> Iterator[None]:
+        """QNN says why it fails only to a logger that is too slow to leave on, so load once more with it."""
+        try:
+            yield
+        except (QnnNotStarted, ContextRefused) as symptom:
+            command = self._command(self._runnable or self.model, ["--load-only", "--log-everything"])
+            cause = diagnose(self.bench.overhear(_VERBOSE, command), FAILURES)
+            if cause is None or isinstance(cause, QnnNotStarted | ContextRefused):
+                symptom.hint = (
+                    f"{symptom.hint} {_VERBOSE}/{LOG} in `opfarm job fetch JOB` has all that QNN said."
+                )
+                raise
+            raise cause from symptom
 
     def _optrace(self, loop: Loop) -> bool:
         """False where this QNN is too old for it: such a build turns profiling off altogether."""
