@@ -7,6 +7,8 @@ from opfarm.api.operations.declaring import operation
 from opfarm.api.operations.jobs import show_job
 from opfarm.errors import SpecError
 from opfarm.store.database import Store
+from opfarm.store.jobs import find_job
+from opfarm_protocol.spec import JobSpec
 
 
 def check_limits(margin: float, fail_above: float | None) -> None:
@@ -30,9 +32,16 @@ def compare_jobs(
     check_limits(margin, fail_above)
     result = show_job(store, caller, job)
     if baseline is None:
-        made = compare_interleaved(result, margin)
+        made = compare_interleaved(result, margin, _spec_of(store, job))
     else:
-        made = compare_results(show_job(store, caller, baseline), result, margin)
+        specs = _spec_of(store, baseline), _spec_of(store, job)
+        made = compare_results(show_job(store, caller, baseline), result, margin, specs)
     if fail_above is not None:
         made.gate = Gate(fail_above=fail_above, verdict=gate_verdict(made.ci95, fail_above))
     return made
+
+
+def _spec_of(store: Store, job: str) -> JobSpec | None:
+    with store.read() as session:
+        stored = find_job(session, job).spec
+    return JobSpec.model_validate(stored) if stored else None

@@ -11,26 +11,22 @@ from pydantic import BaseModel
 
 import opfarm
 from opfarm.access.tokens import Caller
+from opfarm.analysis.comparison.model import OpChange
+from opfarm.bundles.catalog import BundleInfo
 from opfarm.home import cache_folder
 from opfarm.store.database import Store
+from opfarm_protocol.base import ShownTo
+from opfarm_protocol.result import Op, Partition
+from opfarm_protocol.spec import JobSpec
 
 T = TypeVar("T")
-# By model, the fields that nobody is shown, and those that only an admin is, who gave them.
-_NEVER: dict[str, dict[str, Any]] = {
-    "Artifact": {"path": None},
-    "FarmStatus": {"home": None, "database": None, "log": None, "processes": {}},
-}
-_ADMIN_ONLY: dict[str, dict[str, Any]] = {
-    "Device": {"key_file": None, "password_env": None, "work_dir": None, "power_cycle": []},
-}
-_FROM_THE_MODEL = {"JobSpec", "Op", "Partition", "OpChange"}
+_FROM_THE_MODEL = (JobSpec, Op, Partition, OpChange)
 """Names in a model look like paths, and are none."""
 
 
 def conceal(value: T, store: Store, caller: Caller) -> T:
     """A copy, however deep the paths lie."""
     admin = caller.may("admin")
-    blanks = _NEVER if admin else _NEVER | _ADMIN_ONLY
     roots = _roots(store.home, cache_folder())
 
     def walk(item: Any) -> Any:
@@ -43,11 +39,12 @@ def conceal(value: T, store: Store, caller: Caller) -> T:
                 return type(item)(map(walk, item))
             case dict():
                 return {key: walk(inner) for key, inner in item.items()}
-            case BaseModel() if type(item).__name__ not in _FROM_THE_MODEL:
-                kind = type(item).__name__
-                update = {**walk(vars(item)), **blanks.get(kind, {})}
-                if kind == "BundleInfo" and not admin:
-                    update["sources"] = [re.sub(r"^/.*/|^\w:\\.*\\", "", s) for s in vars(item)["sources"]]
+            case BaseModel() if not isinstance(item, _FROM_THE_MODEL):
+                update = walk(vars(item))
+                for name in _hidden_fields(type(item), admin):
+                    update[name] = type(update[name])() if isinstance(update[name], list | dict) else None
+                if isinstance(item, BundleInfo) and not admin:
+                    update["sources"] = [re.sub(r"^/.*/|^\w:\\.*\\", "", source) for source in item.sources]
                 return item.model_copy(update=update)
         if is_dataclass(item) and not isinstance(item, type):
             return replace(item, **{field.name: walk(getattr(item, field.name)) for field in fields(item)})
@@ -58,6 +55,12 @@ def conceal(value: T, store: Store, caller: Caller) -> T:
 
 def without_paths(text: str, store: Store) -> str:
     return _renamed(text, _roots(store.home, cache_folder()))
+
+
+@cache
+def _hidden_fields(model: type[BaseModel], admin: bool) -> list[str]:
+    marks = (ShownTo.NOBODY,) if admin else tuple(ShownTo)
+    return [name for name, field in model.model_fields.items() if any(m in field.metadata for m in marks)]
 
 
 def _renamed(text: str, roots: tuple[re.Pattern[str], dict[str, str]]) -> str:
