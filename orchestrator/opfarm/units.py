@@ -1,4 +1,6 @@
-"""Times, sizes and ratios, as people read them."""
+"""Times, sizes and ratios, as people read them, and sums of those that are known."""
+
+from collections.abc import Iterable
 
 from opfarm_protocol.metrics import Metric
 
@@ -23,6 +25,11 @@ def format_bytes(size_bytes: float) -> str:
 def format_ratio(ratio: float) -> str:
     """A change in percent, or from double on as a factor: nobody reads +4000% as 41 times."""
     return f"{ratio - 1:+.1%}" if round(ratio, 3) < 2 else f"{ratio:,.{1 if ratio < 10 else 0}f}×"
+
+
+def total(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
 
 
 def _scaled(value: float, units: tuple[tuple[str, float], ...]) -> str:

@@ -112,3 +112,10 @@ def test_the_terminal_and_the_page_lead_with_the_same_latency(shown, latency, fi
 
     assert f"Latency {figure}" in shown(render_results([imported], 10))
     assert f"<dt>Latency</dt><dd><b>{figure}</b>" in page and f"{figure[:7]} per inference" in page
+
+
+def test_the_terminal_and_the_page_group_op_types_alike(shown):
+    made = result(ops=[op(f"n{n}", f"Type{n}", 10 * n) for n in range(1, 13)])
+
+    assert "4 other types 4 100 µs 12.8%" in shown(render_results([made], 9))
+    assert re.search(r"4 other types\s*<td class=.n.>12.8%", job_page(made))

@@ -1,7 +1,7 @@
 """The tables of a result: fallbacks, op types, ops, phases and overheads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from opfarm.analysis.onnxruntime.names import QDQ
 from opfarm.reports.console import Cell, fields, joined, plain, remark, table
+from opfarm.reports.summary import OpGroup, costliest_fallbacks, op_types
 from opfarm.reports.text import counted, shortened
 from opfarm.units import format_bytes, format_us
 from opfarm_protocol.result import Fallback, Op, Phase, Result
@@ -24,7 +25,7 @@ _SLOWED_BY_PROFILING = "execute was measured with the profiler on, apart from th
 
 def breakdown_sections(result: Result, limit: int | None) -> Iterator[tuple[str, RenderableType]]:
     if result.fallbacks:
-        costliest = sorted(result.fallbacks, key=lambda fallback: -(fallback.time_us or 0))[:limit]
+        costliest = costliest_fallbacks(result)[:limit]
         title = f"Fell off {result.runtime.backend or 'the accelerator'}"
         yield (
             title + _part(len(costliest), len(result.fallbacks)),
@@ -32,7 +33,7 @@ def breakdown_sections(result: Result, limit: int | None) -> Iterator[tuple[str,
         )
     measured = sorted((op for op in result.ops if op.share is not None), key=lambda op: -(op.share or 0))
     if measured:
-        yield "Time by op type, with the profiler on", _by_type(measured, limit)
+        yield "Time by op type, with the profiler on", _by_type(op_types(result, limit))
         shown = measured[:limit] if limit else [*measured, *(op for op in result.ops if op.share is None)]
         yield f"Costliest ops, {len(shown)} of {len(result.ops)}", _ops(shown, result.ops, limit)
     if timed := {phase.partition for phase in result.phases} - {None}:
@@ -88,19 +89,12 @@ def _conversions(result: Result) -> str | bool:
     return count > 0 and f"Not listed: {counted(count, 'quantize or dequantize node')} outside {backend}."
 
 
-def _by_type(ops: Sequence[Op], limit: int | None) -> RenderableType:
-    groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
-    for op in ops:
-        groups[op.type, op.backend].append(op)
-    ranked = sorted(groups.items(), key=lambda group: -sum(op.share or 0 for op in group[1]))
-    if limit and len(ranked) > limit:
-        rest = [op for _, group in ranked[limit - 1 :] for op in group]
-        ranked[limit - 1 :] = [((f"{len(ranked) - limit + 1} other types", ""), rest)]
-    made = table(
-        ["type", "ran on", ">ops", ">time", ">cycles", ">share", ""],
-        [[kind, backend, str(len(group)), *_cost(group)] for (kind, backend), group in ranked],
-    )
-    return _noted(made, any(op.cycles and op.time_us is None for op in ops) and _SHARED_BY_CYCLES)
+def _by_type(groups: Sequence[OpGroup]) -> RenderableType:
+    bars = [plain("█" * round(group.share * _BAR_CELLS), "cyan") for group in groups]
+    rows = [[g.name, g.backend, str(len(g.ops)), *_cost(g), bar] for g, bar in zip(groups, bars, strict=True)]
+    by_cycles = any(op.cycles and op.time_us is None for group in groups for op in group.ops)
+    made = table(["type", "ran on", ">ops", ">time", ">cycles", ">share", ""], rows)
+    return _noted(made, by_cycles and _SHARED_BY_CYCLES)
 
 
 def _ops(shown: Sequence[Op], ops: Sequence[Op], limit: int | None) -> RenderableType:
@@ -112,7 +106,7 @@ def _ops(shown: Sequence[Op], ops: Sequence[Op], limit: int | None) -> Renderabl
             str(op.partition) if names_repeat and op.partition is not None else None,
             op.type,
             op.backend,
-            *_cost([op])[:3],
+            *_cost(op),
             "fused" if op.details.get("fused") else None,
         ]
         for op in shown
@@ -120,15 +114,8 @@ def _ops(shown: Sequence[Op], ops: Sequence[Op], limit: int | None) -> Renderabl
     return table(["op", ">partition", "type", "ran on", ">time", ">cycles", ">share", ""], rows)
 
 
-def _cost(ops: Sequence[Op]) -> list[Cell]:
-    share, cycles = _total(op.share for op in ops), _total(op.cycles for op in ops)
-    bar = plain("█" * round((share or 0) * _BAR_CELLS), "cyan")
-    return [
-        _time(_total(op.time_us for op in ops)),
-        None if cycles is None else f"{cycles:,.0f}",
-        _share(share),
-        bar,
-    ]
+def _cost(of: Op | OpGroup) -> list[Cell]:
+    return [_time(of.time_us), None if of.cycles is None else f"{of.cycles:,.0f}", _share(of.share)]
 
 
 def _phases(result: Result) -> RenderableType:
@@ -191,11 +178,6 @@ def _unwrapped(lines: Sequence[str]) -> Text:
 def _name(name: str, limit: int | None) -> str:
     """A full list keeps names whole."""
     return shortened(name) if limit else name
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
 
 
 def _time(time_us: float | None) -> str | None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opfarm.reports.text import counted
-from opfarm.units import format_bytes, format_metric, format_us
+from opfarm.units import format_bytes, format_metric, format_us, total
 from opfarm_protocol.metrics import LATENCY, METRICS, Metric, MetricValues, read_metrics
-from opfarm_protocol.result import Latency, Result
+from opfarm_protocol.result import Fallback, Latency, Op, Result
 
 Tone = Literal["bad", "warn", "good", "plain"]
 
@@ -28,6 +28,31 @@ class Verdict:
     tone: Tone
     sentence: str
     detail: str = ""
+
+
+class OpGroup:
+    """Ops that are shown as one row."""
+
+    def __init__(self, name: str, backend: str, ops: Sequence[Op]) -> None:
+        self.name, self.backend, self.ops = name, backend, ops
+        self.time_us, self.cycles = total(op.time_us for op in ops), total(op.cycles for op in ops)
+        self.share = sum(op.share or 0 for op in ops)
+
+
+def op_types(result: Result, limit: int | None) -> list[OpGroup]:
+    """By type and backend, the costliest first. The last of `limit` groups holds all that are left."""
+    members: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    for op in result.ops:
+        if op.share is not None:
+            members[op.type, op.backend].append(op)
+    ranked = sorted((OpGroup(*key, ops) for key, ops in members.items()), key=lambda group: -group.share)
+    if limit and len(rest := ranked[limit - 1 :]) > 1:
+        ranked[limit - 1 :] = [OpGroup(f"{len(rest)} other types", "", [op for g in rest for op in g.ops])]
+    return ranked
+
+
+def costliest_fallbacks(result: Result) -> list[Fallback]:
+    return sorted(result.fallbacks, key=lambda one: (-(one.share or 0), -(one.time_us or 0)))
 
 
 def job_figures(result: Result) -> dict[str, list[str]]:
@@ -103,9 +128,8 @@ def _speed(result: Result) -> str:
     if not (headline := _headline(result.latency_us or Latency())):
         return "Latency was not measured"
     kind, value = headline
-    return (
-        f"{value} per inference{f' ({kind})' * (kind != 'median')}{' (emulated)' * result.runtime.emulated}"
-    )
+    remarks = f" ({kind})" * (kind != "median") + " (emulated)" * result.runtime.emulated
+    return f"{value} per inference{remarks}"
 
 
 def _placement(result: Result) -> str:
@@ -116,9 +140,8 @@ def _placement(result: Result) -> str:
 
 
 def _fallbacks(result: Result) -> str:
-    fallbacks = result.fallbacks
-    worst = max(fallbacks, key=lambda one: (one.share or 0, one.time_us or 0))
-    subject = f"{worst.name} ({worst.type})"
+    fallbacks = costliest_fallbacks(result)
+    subject = f"{fallbacks[0].name} ({fallbacks[0].type})"
     if len(fallbacks) > 1:
         subject += f" and {counted(len(fallbacks) - 1, 'other op')}"
     backends = " and ".join(sorted({one.backend for one in fallbacks}))

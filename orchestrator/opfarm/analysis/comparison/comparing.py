@@ -14,8 +14,6 @@ from opfarm_protocol.metrics import read_metrics
 from opfarm_protocol.result import Baseline, Latency, Result
 from opfarm_protocol.spec import JobSpec
 
-__all__ = ["DEFAULT_MARGIN", "Comparison", "compare_interleaved", "compare_results"]
-
 
 def compare_results(
     a: Result,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from opfarm.analysis.comparison.matching import match_ops
 from opfarm.analysis.comparison.model import MatchedBy, OpChange, OpSide, TypeChange
-from opfarm.units import format_us
+from opfarm.units import format_us, total
 from opfarm_protocol.result import Measurements, Op
 
 MAX_CULPRITS = 5
@@ -141,8 +141,3 @@ def _type_change(kind: str, a: Sequence[OpSide], b: Sequence[OpSide]) -> TypeCha
         a_cycles=total(op.cycles for op in a),
         b_cycles=total(op.cycles for op in b),
     )
-
-
-def total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
