@@ -1,6 +1,6 @@
 """Every option of a job, declared once. Flags, sweep keys, the form, HTTP and pairing derive from this.
 
-`opfarm --help` reads it, so it imports only the standard library.
+`opfarm --help` reads it, so it imports only the standard library, and generates few methods.
 """
 
 # ruff: noqa: RUF009 (it cannot tell that `_option` returns a `field`)
@@ -17,7 +17,7 @@ USUAL_TIMEOUT_S = 1800
 LONGEST_S = 10**7
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Domain:
     """The values that an option takes. Its `form` says how they are typed in a flag, a file or a page."""
 
@@ -70,7 +70,7 @@ _CLUSTER = Domain(
 LABELS = replace(_TEXT, most_pairs=100)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class JobOption:
     domain: Domain
     help: str
@@ -104,7 +104,7 @@ def _option(domain: Domain, text: str, default: object = None, **traits: Any) ->
     return field(default=default, metadata=metadata)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, eq=False, repr=False)
 class JobOptions:
     """None leaves the choice to opfarm."""
 
