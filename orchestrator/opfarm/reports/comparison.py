@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from opfarm.analysis.comparison.model import Comparison, Gate, OpChange, Side, TypeChange
+from opfarm.analysis.comparison.model import Comparison, OpChange, Side, TypeChange
 from opfarm.reports.console import Cell, joined, plain, prose, remark, table
 from opfarm.reports.summary import metric_cells, metric_headers
 from opfarm.reports.text import counted, shortened
@@ -36,18 +36,14 @@ def render_comparison(made: Comparison) -> RenderableType:
 def _verdict(made: Comparison) -> Iterator[Text]:
     yield plain(made.headline, _STYLES[made.verdict])
     if made.gate:
-        yield _gate(made.gate)
+        sentence, style = _GATE[made.gate.verdict]
+        yield plain(sentence.format(limit=f"{100 * made.gate.fail_above:g}%"), style)
     if made.ci95 and (made.verdict == "too_noisy" or (made.gate and made.gate.verdict == "too_noisy")):
         yield plain("More rounds narrow the interval: raise --budget, lower --precision, or set --rounds.")
     if made.interleaved:
         pairs = counted(len(made.b.round_medians_us), "pair")
         where = made.b.device and f"on {made.b.device.name}"
         yield plain(joined(f"{pairs} of interleaved rounds", where, f"job {made.b.job}"), "dim")
-
-
-def _gate(gate: Gate) -> Text:
-    sentence, style = _GATE[gate.verdict]
-    return plain(sentence.format(limit=f"{100 * gate.fail_above:g}%"), style)
 
 
 def _sides(made: Comparison) -> RenderableType:

@@ -39,9 +39,8 @@ def _sections(result: Result, ops: int | None) -> Iterator[RenderableType]:
     for notice in result.warnings:
         yield remark(f"Warning [{notice.code}]", "yellow", notice.message)
     if result.error:
-        yield ""
-        yield Text.assemble(plain(f"Failed ({result.error.kind}): ", "bold red"), plain(result.error.message))
-        yield plain(result.error.hint or "")
+        verdict = job_verdict(result)
+        yield from ("", plain(verdict.sentence, "bold red"), plain(verdict.detail))
     elif result.status != "succeeded":
         yield plain(job_verdict(result).sentence, "bold")
 

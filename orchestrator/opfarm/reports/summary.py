@@ -3,14 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from opfarm.reports.text import counted
+from opfarm.sweeps.sentences import Tone
 from opfarm.units import format_bytes, format_metric, format_us, total
 from opfarm_protocol.metrics import LATENCY, METRICS, Metric, MetricValues, read_metrics
 from opfarm_protocol.result import Fallback, Latency, Op, Result
-
-Tone = Literal["bad", "warn", "good", "plain"]
 
 _WORDED_APART = ("latency", "peak_memory", "fallback", "output_error")
 """A job's report tells more of these than their value. Any other metric gets a figure of its own."""

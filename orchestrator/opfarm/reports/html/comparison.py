@@ -6,7 +6,8 @@ from typing import Any
 from opfarm.analysis.comparison.model import Comparison
 from opfarm.reports.html.charts import sides_chart
 from opfarm.reports.html.tables import change_table
-from opfarm.reports.summary import Tone, Verdict
+from opfarm.reports.summary import Verdict
+from opfarm.sweeps.sentences import Tone
 
 _TONES: dict[str, Tone] = {"slower": "bad", "faster": "good", "no_change": "plain", "too_noisy": "warn"}
 _GATE_WORDS = {"passed": "passed", "slower": "failed", "too_noisy": "could not decide"}

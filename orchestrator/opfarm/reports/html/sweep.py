@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opfarm.reports.summary import Tone, Verdict
+from opfarm.reports.summary import Verdict
 from opfarm.sweeps.report import CellReport, Mark, SweepReport
-from opfarm.sweeps.sentences import change_words, sections
+from opfarm.sweeps.sentences import Tone, change_words, sections
 from opfarm_protocol.metrics import METRICS
 
 _TONES: dict[int | None, Tone] = {None: "plain", 0: "good", 4: "warn"}

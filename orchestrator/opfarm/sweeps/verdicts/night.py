@@ -18,6 +18,11 @@ from opfarm_protocol.metrics import LATENCY, Metric
 
 TREND_POINTS = 14
 _LEVEL_POINTS = 7
+_UNKNOWN: Mapping[FindingKind, dict[str, Any]] = {
+    "failure": {"status": "hole"},
+    "fallback": {"fallbacks": None, "fallback_ops": None},
+    "wrong_output": {"wrong_outputs": None},
+}
 
 
 class Night:
@@ -156,19 +161,11 @@ class Night:
             if self.point.job and sum(run.status == self.point.status for run in self._readings.runs) < 2:
                 self._confirm(summary, len(self._readings.runs) == 1)
                 # Stored as a fact, it would be tomorrow's normal and never be told.
-                self._withhold(kind)
+                self.point = self.point.model_copy(update=_UNKNOWN[kind])
                 return
             finding = self._finding(kind, summary, last, self.point, culprits=culprits)
             tolerated = dict(faults_of(kind, last) or {})
             self._open(OpenFinding(since=self.point.number, finding=finding, tolerated=tolerated))
-
-    def _withhold(self, kind: FindingKind) -> None:
-        unknown: Mapping[FindingKind, dict[str, Any]] = {
-            "failure": {"status": "hole"},
-            "fallback": {"fallbacks": None, "fallback_ops": None},
-            "wrong_output": {"wrong_outputs": None},
-        }
-        self.point = self.point.model_copy(update=unknown[kind])
 
     def _confirm_budgets(self) -> None:
         """A spike must not break a budget. One that was broken last night too needs no second run."""
