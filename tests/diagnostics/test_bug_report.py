@@ -44,6 +44,7 @@ def test_a_phones_report_replays_through_the_parsers_and_tells_nobody_whose_it_i
     assert survey.reading(survey.sensors()).temperature_c == 41.5
     records = map(parse_record, report["cpu/round-1/records.jsonl"].splitlines())
     assert [len(record.times_ns) for record in records if isinstance(record, Samples)] == [2]
+    assert any(name.startswith("qnn-htp/") for name in report) or facts.arch != "x86_64"
     kept = json.loads(report["report.json"])["findings"]
     assert [(f["check"], f["status"]) for f in kept] == [(f["check"], f["status"]) for f in findings]
     assert not leaked(report, "alices", phone.hardware_serial, facts.boot_id, "127.0.0.1", cli.home, tmp_path)
@@ -94,6 +95,7 @@ def test_readings_keep_only_what_is_known_to_be_harmless():
         "bob@10.0.0.17",
         "bob@mail.example",
         "bob-board",
+        "/home/bob/a secret #1",
         "serialno=R5CX",
         "opf_" + "a" * 30,
     ],
@@ -102,6 +104,6 @@ def test_a_log_loses_what_is_private_and_keeps_what_helps(private):
     line = "12:34:56.789 libQnnHtp.so 2.51.0 hardware.dsp@1.0::IDspService error 0x80000406, code 5005"
     log = f"wifi: joined Bob's network\n{line} {private}.\n"
 
-    public = Mask(["bob-board", "5005", "/"])(public_system_log(log))
+    public = Mask(["bob-board", "bob", "/home/bob/a secret #1", "5005", "/"])(public_system_log(log))
 
     assert public.rstrip(".\n") == f"{line} ***"

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from opfarm.redaction import redact
 
 _MASK = "***"
-_PRIVATE_SHAPES = re.compile(
-    r"""
+_PRIVATE_SHAPES = r"""
     (?<![\w.+-])[\w.+-]+@(?![0-9]+\.[0-9]+\b(?!\.[0-9]))[\w.-]+  # An account, but not Android's hal@1.0.
     | (?<![\w.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?!\w|\.[0-9])
     | (?<![\w:])(?:[0-9a-f]{1,4}:){5,7}[0-9a-f]{1,4}\b  # A MAC address, or all of an IPv6 one.
@@ -19,9 +18,7 @@ _PRIVATE_SHAPES = re.compile(
     | (?<=testsig-)0x[0-9a-f]+  # FastRPC names this file after the chip's serial.
     | serial[\w ]{0,10}[=:]\s*[\w-]+
     | (?<=\beng\.)[\w-]+  # Whoever built this Android.
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+    """
 _SECTION = re.compile(r"^<<([\w.-]+)\n(.*?)\n>>$|^(.*?)$", re.DOTALL | re.MULTILINE)
 # The lines that are kept of each section of facts.sh.
 _PUBLIC_SECTIONS = {
@@ -51,10 +48,12 @@ class Mask:
         # A short number is a port, and masking it would garble error codes.
         telling = {word for word in words if word.strip("/") and not re.fullmatch(r"[0-9]{1,5}", word)}
         longest_first = "|".join(map(re.escape, sorted(telling, key=len, reverse=True))) or "(?!)"
-        self._words = re.compile(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])")
+        # In one pass, since masking a part of a path or of an address would hide the rest from its pattern.
+        known = rf"(?<![^\W_])(?:{longest_first})(?![^\W_])"
+        self._private = re.compile(f"{_PRIVATE_SHAPES}|{known}", re.VERBOSE | re.IGNORECASE)
 
     def __call__(self, text: str) -> str:
-        return self._words.sub(_MASK, _PRIVATE_SHAPES.sub(_MASK, redact(text)))
+        return self._private.sub(_MASK, redact(text))
 
 
 def public_facts(output: bytes, mask: Mask) -> bytes:
