@@ -33,10 +33,16 @@ class DownloadMeter:
 
     def show(self, done_bytes: int, total_bytes: int | None) -> None:
         if not done_bytes:
-            self._progress(f"Still fetching {self._what}")
+            self._say(f"Still fetching {self._what}")
         else:
             of = f" of {format_bytes(total_bytes)}" if total_bytes else ""
-            self._progress(f"Fetching {self._what}: {format_bytes(done_bytes)}{of}")
+            self._say(f"Fetching {self._what}: {format_bytes(done_bytes)}{of}")
+
+    def show_unpacking(self) -> None:
+        self._say(f"Unpacking {self._what}")
+
+    def _say(self, message: str) -> None:
+        self._progress(message)
         self._pause_s = min(self._pause_s * 1.25, _LONGEST_SILENCE_S)
         self._due = time.monotonic() + self._pause_s
 

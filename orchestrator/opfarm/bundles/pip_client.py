@@ -82,16 +82,19 @@ def _run(arguments: Sequence[str], meter: DownloadMeter) -> tuple[subprocess.Com
                         done = subprocess.CompletedProcess(argv, pip.returncode, "", errors)
                         return done, log.read_text(errors="replace")
                     if meter.is_due():
-                        meter.show(*_downloaded(log))
+                        _report(log, meter)
             finally:
                 pip.kill()
     raise InfrastructureError("pip did not finish in an hour.", "Check this host's network.")
 
 
-def _downloaded(log: Path) -> tuple[int, int | None]:
-    """The bytes so far, and in all. pip draws its own bar only at a terminal, so this watches its file."""
-    sizes = re.findall(r"\.whl \(([\d.]+) MB\)", log.read_text(errors="replace"))
+def _report(log: Path, meter: DownloadMeter) -> None:
+    """pip draws its own bar only at a terminal, so this watches the file that it writes beside the log."""
+    said = log.read_text(errors="replace")
+    if "Installing collected packages" in said:
+        return meter.show_unpacking()
+    sizes = re.findall(r"\.whl \(([\d.]+) MB\)", said)
     so_far = 0
     with suppress(FileNotFoundError):
         so_far = max((wheel.stat().st_size for wheel in log.parent.glob("*/*.whl")), default=0)
-    return so_far, round(float(sizes[-1]) * 10**6) if sizes else None
+    return meter.show(so_far, round(float(sizes[-1]) * 10**6) if sizes else None)
