@@ -113,7 +113,7 @@ class JobOptions:
     )
     backend: str | None = _option(
         _TEXT,
-        "cpu, xnnpack, qnn-htp, qnn-gpu, qnn-dsp, cpuacc, … Default: from the file.",
+        "cpu, xnnpack, qnn-htp, qnn-gpu, qnn-dsp, gpu, … Default: from the file.",
         measured=True,
         scope="runtime",
     )

@@ -10,8 +10,9 @@ from onnx import helper, numpy_helper
 
 import opfarm_agent
 from opfarm.bundles.bundle import Bundle
+from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import ONNXRUNTIME, native_runner
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.facts import DeviceFacts
 from tests.agent.runner_support import Runner, job, tensor
 from tests.lab.packages import CACHE, unavailable
@@ -32,7 +33,7 @@ def runner_command(request, tmp_path_factory):
         unavailable("native runners are for Linux and Android")
     libc, version = platform.libc_ver()
     facts = DeviceFacts(arch=platform.machine(), os="linux", work_dir="/", libc=libc, libc_version=version)
-    recipe, store = ONNXRUNTIME, FileStore(folder)
+    recipe, store = RECIPE, FileStore(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFARM_CACHE", str(CACHE / "opfarm"))
         if request.param == "sanitized":

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from opfarm.errors import SpecError
 from opfarm.formats.source import MIB, Source
 from opfarm.importing import import_profiles
-from opfarm.importing.registry import FORMATS, format_of
+from opfarm.importing.registry import all_formats, format_of
 from tests.fixtures.onnxruntime.recorded import CSV, FOLDER, PUBLIC, codes
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=25, database=None)
@@ -51,7 +51,7 @@ def import_as(tmp_path_factory):
 
 
 def test_every_format_has_a_fixture():
-    assert {format_or_none(path).name for path in PROFILES} == {known.name for known in FORMATS}
+    assert {format_or_none(path).name for path in PROFILES} == {known.name for known in all_formats()}
 
 
 @each(TEXTS)

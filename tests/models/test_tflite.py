@@ -11,10 +11,10 @@ from opfarm.errors import ModelError, SpecError
 from opfarm.formats.tflite import BUILTIN_OPERATORS, TENSOR_TYPES, Operator, Subgraph, Tensor, read_tflite
 from opfarm.models.description import InputSlot
 from opfarm.models.tflite import input_slots
-from opfarm.runtimes.armnn import ArmNN
+from opfarm.runtimes.armnn.runtime import ArmNN
 from opfarm.runtimes.base import Request
-from opfarm.runtimes.litert import LiteRT
 from opfarm.runtimes.litert.driver import NEWEST_VERSION
+from opfarm.runtimes.litert.runtime import LiteRT
 from opfarm.runtimes.registry import runtime_for
 from tests.fixtures.litert import FOLDER
 from tests.lab.packages import wheel

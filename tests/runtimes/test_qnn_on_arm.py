@@ -3,7 +3,7 @@
 import pytest
 
 from opfarm.errors import RuntimeFailure
-from opfarm.runtimes.onnxruntime import OnnxRuntime
+from opfarm.runtimes.onnxruntime.runtime import OnnxRuntime
 from tests import networks
 from tests.bundles.builds import device
 from tests.lab.packages import CACHE

@@ -7,7 +7,8 @@ import pytest
 
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import InfrastructureError
-from opfarm.toolchains.runners import ONNXRUNTIME, Recipe, native_runner
+from opfarm.runtimes.onnxruntime.runtime import RECIPE
+from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.facts import DeviceFacts
 
 CLANG = """#!/bin/sh
@@ -28,7 +29,7 @@ def install_ndk(folder):
 
 @pytest.fixture
 def calls(store):
-    def build(recipe=ONNXRUNTIME, **facts):
+    def build(recipe=RECIPE, **facts):
         phone = {"arch": "aarch64", "os": "android", "work_dir": "/w", "libc": "bionic", "android_api": 35}
         built = native_runner(recipe, Bundle(name="b"), DeviceFacts(**phone | facts), store)
         return [line.split() for line in store.path(built.sha256).read_text().splitlines()]
@@ -69,7 +70,7 @@ def test_the_newest_whole_ndk_wins_by_number(calls, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "asked", [{"arch": "armv7"}, {"android_api": 23}, {"recipe": replace(ONNXRUNTIME, language="c++")}]
+    "asked", [{"arch": "armv7"}, {"android_api": 23}, {"recipe": replace(RECIPE, language="c++")}]
 )
 def test_what_zig_cannot_build_says_how_to_get_an_ndk(calls, asked):
     with pytest.raises(InfrastructureError, match="needs the NDK") as raised:

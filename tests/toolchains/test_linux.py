@@ -11,7 +11,8 @@ import pytest
 
 from opfarm.bundles.bundle import Bundle, BundleFile
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
-from opfarm.toolchains.runners import ONNXRUNTIME, Recipe, native_runner
+from opfarm.runtimes.onnxruntime.runtime import RECIPE
+from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.facts import DeviceFacts
 from tests.lab.packages import CACHE, debian
 
@@ -66,7 +67,7 @@ def test_zig_builds_for_the_devices_libc_whatever_its_os_is_called(
     store, warm_cache, arch, libc, version, loader
 ):
     facts = DeviceFacts(arch=arch, os="android", work_dir="/w", libc=libc, libc_version=version)
-    strict = replace(ONNXRUNTIME, flags=("-Wall", "-Wextra", "-Werror"))
+    strict = replace(RECIPE, flags=("-Wall", "-Wextra", "-Werror"))
 
     built = native_runner(strict, EMPTY, facts, store)
 
@@ -77,7 +78,7 @@ def test_zig_builds_for_the_devices_libc_whatever_its_os_is_called(
 
 def test_the_musl_build_runs_and_can_dlopen(store, warm_cache, like_host, tmp_path):
     facts = like_host.model_copy(update={"libc": "musl"})
-    program = executable(store, native_runner(ONNXRUNTIME, EMPTY, facts, store), tmp_path)
+    program = executable(store, native_runner(RECIPE, EMPTY, facts, store), tmp_path)
     musl = next(debian(["musl"], dependencies=False).glob("usr/lib/*-musl/libc.so"))
     source = b'void *t(int v) { return 0; } char *r() { return "1.2.3"; } void *b[] = {t, r};'
     source += b"void *OrtGetApiBase() { return b; }"
@@ -147,13 +148,11 @@ def test_a_prebuilt_runner_wins_if_it_suits_the_device(store):
     phone = DeviceFacts(arch="aarch64", os="android", work_dir="/w", libc="bionic")
     contents = {"bin/opfarm-onnxruntime-runner": b"prebuilt"}
 
-    found = native_runner(
-        ONNXRUNTIME, bundle_of(store, contents, arch="aarch64", libc="bionic"), phone, store
-    )
+    found = native_runner(RECIPE, bundle_of(store, contents, arch="aarch64", libc="bionic"), phone, store)
 
     assert store.path(found.sha256).read_bytes() == b"prebuilt"
     with pytest.raises(RuntimeFailure, match="built for aarch64 glibc"):
-        native_runner(ONNXRUNTIME, bundle_of(store, contents, arch="aarch64", libc="glibc"), phone, store)
+        native_runner(RECIPE, bundle_of(store, contents, arch="aarch64", libc="glibc"), phone, store)
 
 
 def test_a_chosen_compiler_for_a_newer_glibc_is_caught(store, sources, like_host, links):

@@ -9,13 +9,10 @@ from typing import Any
 
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.analysis.placement import fallback_notice, partition_of, set_shares, steady_median
-from opfarm.formats.armnn_graph import Layer
+from opfarm.formats.armnn_graph import NATIVE_BACKENDS, Layer
 from opfarm.formats.armnn_profile import ArmnnProfile, Event, Kernel
 from opfarm_protocol.base import Node, Notice
 from opfarm_protocol.result import Fallback, Op, Phase
-
-NATIVE_BACKENDS = {"gpuacc": "GpuAcc", "cpuacc": "CpuAcc", "cpuref": "CpuRef"}
-"""Fastest first."""
 
 _WORKLOAD_BACKENDS = {
     "Ref": "CpuRef",

@@ -21,7 +21,7 @@ from opfarm_protocol.spec import InputSpec, JobSpec
 MAX_USER_PRIORITY = 100
 _ASK = "Leave it out, or ask an admin to run the job."
 # The device's cache keeps its own notes in dot files and makes `bin/` executable, a loader looks for
-# libraries by name, and ONNX Runtime reads a location with stars as an address in memory.
+# libraries by name, and an ONNX location with stars is read as an address in memory.
 _SPECIAL_NAME = re.compile(r"^bin(/|$)|(^|/)\.|\.(so(\.[0-9]+)*|dylib)$|[*\\]|[^/]{251}", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"[\w.,;:+ -]*")
 _PLAIN_WORD = re.compile(r"[\w/][\w./:+-]*")

@@ -12,8 +12,7 @@ SYSTEM = "system"
 class BundleFile(FileRef):
     """Whatever the source's layout, `name` starts with `lib/`, `dsp/`, `bin/`, `include/` or `share/`.
 
-    `lib/` and `dsp/` are flat, and hold a library under the name that others load it by. ONNX Runtime is
-    always `lib/libonnxruntime.so`.
+    `lib/` and `dsp/` are flat, and hold a library under the name that others load it by.
     """
 
     arch: str | None = None
@@ -34,7 +33,7 @@ class Bundle(Message):
     name: str
     files: list[BundleFile] = []
     components: dict[str, str] = {}
-    """Versions by component: `onnxruntime`, `onnxruntime-qnn`, `qnn`, `executorch`, `armnn`, `litert`."""
+    """Versions, by the names of the runtimes' components."""
     command: dict[str, Any] | None = None
     """The program that this bundle runs in place of opfarm's runner, as its `bundle.yaml` declares it."""
 

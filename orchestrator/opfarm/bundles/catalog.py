@@ -175,7 +175,7 @@ def _read_default(source: str, store: Store, progress: Progress) -> Layer | str:
 
 
 def _short_name(source: str) -> str:
-    """`onnxruntime-1.32.0`, from a requirement or from Maven coordinates."""
+    """The package and its version, from a requirement or from Maven coordinates."""
     words = re.sub(r"^(pip|maven):", "", source).rpartition("/")[2].split(":")[-2:]
     return re.sub(r"[^\w.]+", "-", re.sub(r"[<>~!].*", "", "-".join(words)))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opfarm.bundles.binaries import Binary
+from opfarm.runtimes.registry import all_runtimes
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Component:
-    """Every field but the name is a regular expression."""
+    """Every field but `name` and `first_wheel` is a regular expression."""
 
     name: str
     library: str
@@ -30,44 +31,14 @@ class Component:
     """Finds the version among the bytes of any member."""
     symbol_version: str | None = None
     """Finds the version among the library's symbol versions."""
+    spellings: str | None = None
+    """The file names that its library comes under. A bundle keeps any of them as `lib/lib<name>.so`."""
+    first_wheel: str | None = None
+    """Its earlier wheels link the library into their Python module, which no runner can load."""
 
 
-QNN = Component(
-    "qnn",
-    library=r"lib/libQnn(Htp|Gpu|Dsp|Cpu|System)\.so",
-    members=r"(lib|dsp)/lib(Qnn(?!TFLite)|HtpPrepare|Genie).*|bin/qnn-.*|include/QNN/.*",
-    package=r"qnn-runtime",
-    stamp=rb"v(\d\.\d+\.\d+)\.\d{12}",
-)
-COMPONENTS = (
-    Component(
-        "onnxruntime",
-        library=r"lib/libonnxruntime\.so",
-        members=r"lib/libonnxruntime\.so",
-        package=r"onnxruntime.*",
-        symbol_version=r"VERS_([\d.]+)",
-    ),
-    Component(
-        "onnxruntime-qnn",
-        library=r"lib/libonnxruntime_providers_qnn\.so",
-        members=r"lib/libonnxruntime_providers_qnn\.so",
-        package=r"onnxruntime.*qnn",
-    ),
-    QNN,
-    Component(
-        "executorch",
-        library=r"lib/libexecutorch\..*",
-        members=r"lib/libexecutorch.*|include/executorch/.*",
-        package=r"executorch.*",
-    ),
-    Component("litert", library=r"lib/libLiteRt\..*", members=r"lib/libLiteRt.*", package=r".*litert"),
-    Component(
-        "armnn",
-        library=r"lib/libarmnn\.so.*",
-        members=r"lib/(libarmnn|Arm_\w+_backend).*|include/armnn.*",
-        package=r"libarmnn.*",
-    ),
-)
+def all_components() -> list[Component]:
+    return list(dict.fromkeys(component for runtime in all_runtimes() for component in runtime.components))
 
 
 def find_versions(
@@ -76,7 +47,7 @@ def find_versions(
     """A component whose version cannot be told is listed with None, so that it hides an earlier layer's."""
     versions: dict[str, str | None] = {}
     claimed = False
-    for component in COMPONENTS:
+    for component in all_components():
         telling = component.members if component.stamp else component.library
         libraries = [found for name, found in sorted(binaries.items()) if re.fullmatch(telling, name)]
         held = any(re.fullmatch(component.members, name) for name in names)

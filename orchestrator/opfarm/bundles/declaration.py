@@ -2,26 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from opfarm.runtimes.registry import RUNTIMES, all_runtimes
 from opfarm.suggestions import suggest
 
-OutputFormat = Literal[
-    "times-us",
-    "times-ms",
-    "perf-test-csv",
-    "perf-test-log",
-    "onnxruntime-profile",
-    "qnn-csv",
-    "qhas",
-    "etdump",
-    "xnnpack-log",
-    "armnn-log",
-    "armnn-profile",
-    "benchmark-model-log",
-]
+LISTED_TIMES = {"times-us": 1, "times-ms": 1000}
+"""The formats of an output that lists one time a line, each with the microseconds in its unit."""
 PLACEHOLDERS = (
     *("model", "model_data", "inputs", "input_list", "named_input_list", "dims"),
     *("iterations", "warmup", "untimed", "runs", "threads", "backend", "level"),
@@ -48,6 +37,22 @@ def _check_word(word: str) -> str:
     return word
 
 
+def _check_runtime(name: str) -> str:
+    if name not in RUNTIMES:
+        raise ValueError(f"there is no runtime {name!r}", suggest(name, RUNTIMES))
+    return name
+
+
+def _check_format(name: str) -> str:
+    known = [*LISTED_TIMES]
+    for runtime in all_runtimes():
+        known += [*runtime.latency_logs(), *(each.key for each in runtime.import_formats())]
+    if name not in known:
+        raise ValueError(f"there is no format {name!r}", suggest(name, known))
+    return name
+
+
+OutputFormat = Annotated[str, AfterValidator(_check_format)]
 Word = Annotated[str, AfterValidator(_check_word)]
 Words = list[Word | list[Word]]
 """An inner list is left out when one of its placeholders has no value."""
@@ -76,7 +81,7 @@ class Profiled(Section):
 
 
 class Declaration(Profiled):
-    runtime: Literal["onnxruntime", "executorch", "armnn", "litert"]
+    runtime: Annotated[str, AfterValidator(_check_runtime)]
     command: Words = Field(min_length=1)
     convert: Words = []
     """A second program, which turns what the first one left in `{round}` into the outputs."""

@@ -1,17 +1,17 @@
 """Reads a `bundle.yaml` or a preset, and names the line of each mistake."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from opfarm.bundles.declaration import Declaration, OutputFormat, Profiled, Section
+from opfarm.bundles.declaration import Declaration, Profiled, Section
 from opfarm.errors import SpecError
 from opfarm.formats.yaml_nodes import Node, read_yaml
+from opfarm.runtimes.registry import all_runtimes
 from opfarm.suggestions import suggest
 
-_PRESETS = Path(__file__).with_name("presets")
 _MERGED = ("environment", "options", "backends")
 _SEE_DOCS = "docs/bundles.md describes the file."
 _SHAPES = {"list_type": "a list of words, such as [bench, -n, '{runs}']", "string_type": "a single word"}
@@ -19,14 +19,18 @@ _SHAPES = {"list_type": "a list of words, such as [bench, -n, '{runs}']", "strin
 Place = tuple[str | int, ...]
 
 
+def _presets() -> dict[str, Path]:
+    return {name: path for runtime in all_runtimes() for name, path in runtime.presets().items()}
+
+
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+    return sorted(_presets())
 
 
 def read_preset(name: str) -> Declaration:
     if name not in preset_names():
         raise SpecError(f"There is no preset {name!r}.", suggest(name, preset_names()))
-    return read_declaration(_PRESETS / f"{name}.yaml", f"preset {name}")
+    return read_declaration(_presets()[name], f"preset {name}")
 
 
 def read_declaration(path: Path, label: str) -> Declaration:
@@ -96,12 +100,6 @@ def _explain(problem: ErrorDetails) -> tuple[str, str]:
         return cause, hint
     if kind == "missing":
         return f"`{key}` is missing", f"Add it, or start from a `preset`: {', '.join(preset_names())}."
-    if kind == "literal_error":
-        what = "runtime" if place == ("runtime",) else "format"
-        choices = get_args(
-            Declaration.model_fields["runtime"].annotation if what == "runtime" else OutputFormat
-        )
-        return f"there is no {what} {problem['input']!r}", suggest(str(problem["input"]), choices)
     if kind == "string_pattern_mismatch":
         return f"{key!r} cannot be the name of a variable", "Use letters, digits and underscores."
     if kind == "too_short":

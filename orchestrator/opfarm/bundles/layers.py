@@ -6,7 +6,7 @@ from typing import Any
 
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle, BundleFile
-from opfarm.bundles.components import COMPONENTS, Component
+from opfarm.bundles.components import Component, all_components
 from opfarm.bundles.linking import device_platform, file_platform, fits, glibc_suffices, own_loader
 from opfarm.errors import RuntimeFailure
 from opfarm_protocol.base import Message
@@ -42,7 +42,7 @@ def stack(name: str, layers: Sequence[Layer], facts: DeviceFacts) -> Bundle:
         if layer.platforms() and not _native(chosen):
             foreign.append(layer)
             continue
-        for component in COMPONENTS:
+        for component in all_components():
             if _replaces(component, layer, chosen, components):
                 files = {key: file for key, file in files.items() if not re.fullmatch(component.members, key)}
                 components.pop(component.name, None)

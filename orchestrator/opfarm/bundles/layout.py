@@ -13,7 +13,7 @@ from opfarm.bundles import qairt
 from opfarm.bundles.archives import DEB_CONTROL
 from opfarm.bundles.binaries import Binary, read_binary
 from opfarm.bundles.bundle import BundleFile
-from opfarm.bundles.components import Package, find_versions, search_bytes
+from opfarm.bundles.components import Package, all_components, find_versions, search_bytes
 from opfarm.bundles.declaration_file import read_declaration
 from opfarm.bundles.layers import Layer
 from opfarm.bundles.linking import LOADER
@@ -83,8 +83,9 @@ def _serves_python(basename: str, binary: Binary, is_wheel: bool) -> bool:
 
 
 def _binary_name(basename: str, binary: Binary) -> str:
-    if re.fullmatch(r"libonnxruntime(\.so[.\d]*|[.\d]*\.dylib)", basename):
-        return "lib/libonnxruntime.so"
+    for component in all_components():
+        if component.spellings and re.fullmatch(component.spellings, basename):
+            return f"lib/lib{component.name}.so"
     if binary.arch == "hexagon":
         return f"dsp/{basename}"
     if not binary.is_library:

@@ -3,10 +3,18 @@
 import re
 
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
+from opfarm.bundles.components import Component
 from opfarm.bundles.linking import with_dependencies
 from opfarm.errors import RuntimeFailure, SpecError
 from opfarm_protocol.facts import QUALCOMM, DeviceFacts
 
+QNN = Component(
+    "qnn",
+    library=r"lib/libQnn(Htp|Gpu|Dsp|Cpu|System)\.so",
+    members=r"(lib|dsp)/lib(Qnn(?!TFLite)|HtpPrepare|Genie).*|bin/qnn-.*|include/QNN/.*",
+    package=r"qnn-runtime",
+    stamp=rb"v(\d\.\d+\.\d+)\.\d{12}",
+)
 BACKEND_LIBRARIES = {"qnn-htp": "libQnnHtp.so", "qnn-gpu": "libQnnGpu.so", "qnn-dsp": "libQnnDsp.so"}
 _OLDEST_HTP = 68
 # Setting the variable hides FastRPC's own folders, from which a Skel loads the DSP's libc++.

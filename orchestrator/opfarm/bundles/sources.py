@@ -45,7 +45,7 @@ def read_source(
 
 
 def _requirement(text: str) -> Requirement:
-    hint = "Name a file, a folder, a pip requirement such as onnxruntime==1.22.0, or group:artifact:version."
+    hint = "Name a file, a folder, a pip requirement (name==version) or group:artifact:version."
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:

@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.cache import cached_layer, sole_fetcher
+from opfarm.bundles.components import all_components
 from opfarm.bundles.layers import Layer
 from opfarm.bundles.layout import read_layer
 from opfarm.bundles.linking import device_platform
@@ -30,8 +31,6 @@ _NEWEST_GLIBC_MINOR = 45
 _NEWEST_ANDROID_API = 36
 _NEWEST_MACOS = (26, 0)
 _ANDROID_ABIS = {"aarch64": "arm64_v8a", "armv7": "armeabi_v7a"}
-# Earlier wheels link the runtime into their Python module, which no runner can load.
-_FIRST_WITH_LIBRARY = {"onnxruntime": Version("1.19")}
 
 
 def pin(requirement: Requirement) -> str:
@@ -58,7 +57,8 @@ def pin(requirement: Requirement) -> str:
 
 
 def _pinned(name: str, version: str) -> str:
-    if (first := _FIRST_WITH_LIBRARY.get(name)) and Version(version) < first:
+    first = next((component.first_wheel for component in all_components() if component.name == name), None)
+    if first and Version(version) < Version(first):
         raise SpecError(
             f"The wheels of {name} {version} hold no library that a runner can load.",
             f"Use {first} or later, or add that release's own archive or AAR as a file.",

@@ -16,6 +16,6 @@ def import_(files: tuple[str, ...], model: str | None, labels: dict[str, str], a
 
     \b
     Example:
-      opfarm import onnxruntime_profile.json qnn_profile.csv
+      opfarm import profile.json qnn_profile.csv
     """
     show_results([open_farm().import_profiles(files, model=model, labels=labels)], as_json)

@@ -13,7 +13,9 @@ _series_options = stacked(
     click.argument("series", type=_NUMBER, required=False),
     click.option("--model", metavar="NAME", help="Only this model's."),
     click.option("--device", metavar="NAME", help="Only this device's.", shell_complete=completion.devices),
-    click.option("--configuration", metavar="NAME", help="Only this one, such as onnxruntime/cpu."),
+    click.option(
+        "--configuration", metavar="NAME", help="Only this one: RUNTIME/BACKEND, then any settings."
+    ),
 )
 
 

@@ -11,11 +11,12 @@ from opfarm.service.processes import commands
 from opfarm.store.database import Store
 from opfarm.toolchains.android import android_compiler
 from opfarm.toolchains.linux import linux_compiler
-from opfarm.toolchains.runners import ONNXRUNTIME
+from opfarm.toolchains.recipe import Recipe
 from opfarm.units import format_bytes
 from opfarm_protocol.facts import DeviceFacts
 
 _LOW_BYTES = 2 * 10**9
+_A_C_RUNNER = Recipe("C", ())
 _A_BOARD = DeviceFacts(arch="aarch64", os="linux", work_dir="/", libc="glibc", libc_version="2.28")
 _A_PHONE = DeviceFacts(arch="aarch64", os="android", work_dir="/", libc="bionic", android_api=29)
 
@@ -65,11 +66,11 @@ def _adb(_: Store) -> str:
 
 
 def _board_compiler(_: Store) -> str:
-    return f"Runners for aarch64 boards are built by {linux_compiler(ONNXRUNTIME, _A_BOARD).description}."
+    return f"Runners for aarch64 boards are built by {linux_compiler(_A_C_RUNNER, _A_BOARD).description}."
 
 
 def _phone_compiler(_: Store) -> str:
-    compiler = android_compiler(ONNXRUNTIME, _A_PHONE, shared_libcxx=False)
+    compiler = android_compiler(_A_C_RUNNER, _A_PHONE, shared_libcxx=False)
     return f"Runners for phones are built by {compiler.description}."
 
 

@@ -13,6 +13,9 @@ _NUMBER = re.compile(r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?")
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])| ")
 _FLAGS = {"true": True, "false": False}
 
+NATIVE_BACKENDS = {"gpuacc": "GpuAcc", "cpuacc": "CpuAcc", "cpuref": "CpuRef"}
+"""Fastest first."""
+
 
 @dataclass(frozen=True)
 class Layer:

@@ -83,4 +83,4 @@ def _add_fallbacks(breakdown: Breakdown, backend: str) -> None:
         breakdown.warnings.append(notice)
 
 
-FORMATS = (Format(PROFILE, is_hub_profile, _load),)
+FORMAT = Format("aihub", PROFILE, is_hub_profile, _load)

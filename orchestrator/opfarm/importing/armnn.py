@@ -1,5 +1,6 @@
 """Imports Arm NN's JSON profile, alone or inside a program's output."""
 
+import re
 from collections.abc import Mapping
 
 from opfarm.analysis.armnn import collate_armnn, preferred_backend
@@ -23,4 +24,16 @@ def _load(sources: Mapping[str, Source]) -> Imported:
     )
 
 
-FORMATS = (Format(NAME, lambda source: source.holds(START), _load),)
+def read_execute_network_log(source: Source) -> list[float]:
+    """ExecuteNetwork's own help calls its `Inference time` crude, and Arm NN's `Execution time` better."""
+    found: dict[str, list[float]] = {"Execution": [], "Inference": []}
+    for line in source.lines():
+        if logged := re.search(r"(?<!Overall )\b(Execution|Inference) time: (\d{1,12}(?:\.\d+)?) ms", line):
+            found[logged[1]].append(float(logged[2]))
+    times = found["Execution"] or found["Inference"]
+    if 0 in times:
+        raise source.error("rounds an inference's time to 0 ms")
+    return [time_ms * 1000 for time_ms in times]
+
+
+FORMATS = (Format("armnn-profile", NAME, lambda source: source.holds(START), _load),)

@@ -53,6 +53,6 @@ def _load_log(sources: Mapping[str, Source]) -> Imported:
 
 
 FORMATS = (
-    Format("ETDump", lambda source: is_etdump(source.head), _load_etdump),
-    Format("XNNPACK profiling log", lambda source: source.holds(MARK), _load_log),
+    Format("etdump", "ETDump", lambda source: is_etdump(source.head), _load_etdump),
+    Format("xnnpack-log", "XNNPACK profiling log", lambda source: source.holds(MARK), _load_log),
 )

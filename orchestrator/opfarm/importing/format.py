@@ -20,12 +20,16 @@ class Imported:
 
 @dataclass(frozen=True)
 class Format:
+    key: str
+    """As a `bundle.yaml` names it."""
     name: str
     """As a message would say it: "QNN profiling CSV"."""
     sniff: Callable[[Source], bool]
-    """Judges by content alone. The first format in the registry that says yes has the file."""
+    """Judges by content alone. The first format that says yes has the file."""
     load: Callable[[Mapping[str, Source]], Imported]
     """Takes at most one file per format, by the format's name. Formats with one `load` are a family."""
+    weakness: int = 0
+    """Formats whose marks may also turn up in other files are tried later."""
 
 
 def measurements_of(breakdown: Breakdown, runtime: RuntimeInfo) -> Measurements:

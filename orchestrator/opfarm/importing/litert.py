@@ -81,4 +81,4 @@ def _is_cut_off(benchmark: Benchmark) -> bool:
     return not all(table.whole for table in timed) or (expected and not timed)
 
 
-FORMATS = (Format(NAME, lambda source: source.holds(SIGN), _load),)
+FORMATS = (Format("benchmark-model-log", NAME, lambda source: source.holds(SIGN), _load, weakness=1),)

@@ -144,12 +144,9 @@ def _unrelated(one: Source, other: Source, why: str) -> SpecError:
 
 
 FORMATS = (
-    Format(PROFILE, is_ort_profile, _load),
-    Format(QNN_CSV, is_qnn_csv, _load),
-    Format(QHAS, is_qhas, _load),
+    Format("onnxruntime-profile", PROFILE, is_ort_profile, _load),
+    Format("qnn-csv", QNN_CSV, is_qnn_csv, _load),
+    Format("qhas", QHAS, is_qhas, _load),
+    Format("perf-test-csv", PERF_RESULTS, perf_test.is_results, _load, weakness=2),
+    Format("perf-test-log", PERF_OUTPUT, perf_test.is_summary, _load, weakness=2),
 )
-PERF_TEST_FORMATS = (
-    Format(PERF_RESULTS, perf_test.is_results, _load),
-    Format(PERF_OUTPUT, perf_test.is_summary, _load),
-)
-"""Apart, because their marks are the weakest and they must be tried last."""

@@ -7,22 +7,19 @@ from pathlib import Path
 
 from opfarm.errors import SpecError
 from opfarm.formats.source import Source
-from opfarm.importing import aihub, armnn, executorch, litert, onnxruntime
+from opfarm.importing import aihub
 from opfarm.importing.format import Format, Imported
 from opfarm.importing.strangers import refuse_stranger, unknown_format
+from opfarm.runtimes.registry import all_runtimes
 from opfarm_protocol.result import Measurements
-
-FORMATS: tuple[Format, ...] = (
-    *onnxruntime.FORMATS,
-    *aihub.FORMATS,
-    *executorch.FORMATS,
-    *armnn.FORMATS,
-    *litert.FORMATS,
-    *onnxruntime.PERF_TEST_FORMATS,
-)
 
 _APART = "Import each with a command of its own, then use `opfarm compare`."
 _FREE_FORM = ("details", "accelerator")
+
+
+def all_formats() -> list[Format]:
+    formats = [each for runtime in all_runtimes() for each in runtime.import_formats()]
+    return sorted([*formats, aihub.FORMAT], key=lambda each: each.weakness)
 
 
 def import_profiles(paths: Sequence[Path]) -> Imported:
@@ -51,10 +48,10 @@ def import_profiles(paths: Sequence[Path]) -> Imported:
 
 def format_of(source: Source) -> Format:
     refuse_stranger(source)
-    for known in FORMATS:
+    for known in all_formats():
         if known.sniff(source):
             return known
-    raise unknown_format(source, [known.name for known in FORMATS])
+    raise unknown_format(source, [known.name for known in all_formats()])
 
 
 def _sources(paths: Sequence[Path]) -> Iterator[Source]:

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-_IR_VERSION, _OPSET = 8, 17  # Old enough for any ONNX Runtime that opfarm drives.
+_IR_VERSION, _OPSET = 8, 17  # Old enough for any release of the runtime that opfarm drives.
 
 
 def squeezenet() -> Path:

@@ -98,7 +98,7 @@ def _by_type(groups: Sequence[OpGroup]) -> RenderableType:
 
 
 def _ops(shown: Sequence[Op], ops: Sequence[Op], limit: int | None) -> RenderableType:
-    """ExecuTorch's delegates number their ops anew in each partition."""
+    """Some delegates number their ops anew in each partition."""
     names_repeat = len({op.name for op in ops}) < len(ops)
     rows = [
         [

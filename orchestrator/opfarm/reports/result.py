@@ -55,7 +55,7 @@ def _heading(result: Result) -> Iterator[Text]:
     level = result.level.delivered or result.level.requested
     options = [f"{key}={value}" for key, value in runtime.options.items()]
     threads = runtime.threads and counted(runtime.threads, "thread")
-    # Arm NN's library tells only its ABI version, and its package the release.
+    # A library may tell only its ABI version, and its package the release.
     versions = dict.fromkeys(filter(None, (runtime.components.get(runtime.name), runtime.version)))
     name = f"{runtime.name} {' / '.join(versions)}".strip()
     yield plain(

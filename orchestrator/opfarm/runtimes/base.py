@@ -3,19 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import getfile
 from pathlib import Path
-from typing import ClassVar, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import Bundle
+from opfarm.bundles.components import Component
+from opfarm.errors import SpecError
+from opfarm.formats.source import Source
 from opfarm.models.description import ModelDescription
+from opfarm.runtimes.confinement import check_backend
 from opfarm.runtimes.diagnosis import Signature
+from opfarm.runtimes.options import check_options
+from opfarm.runtimes.registry import sibling_with
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
+from opfarm.suggestions import suggest
 from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
+
+if TYPE_CHECKING:
+    from opfarm.importing.format import Format
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,24 @@ class Driver(ABC):
 
 
 class Runtime(ABC):
+    """All that opfarm knows of a runtime. Its module must import quickly, so it imports its driver late."""
+
     name: ClassVar[str]
+    title: ClassVar[str]
+    """Its name in a sentence."""
+    suffixes: ClassVar[tuple[str, ...]]
+    """Of its model files. A file that can be read is judged by `accepts` instead."""
+    backends: ClassVar[Collection[str]]
+    default_backend: ClassVar[str | None]
+    """None where the file always decides."""
+    options: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """The keys of `--option`, each with its values; none means any."""
+    options_bear_on_model: ClassVar[bool] = True
+    """Whether `describe` depends on them. If not, a sweep reads a model once for all their values."""
+    components: ClassVar[Sequence[Component]] = ()
+    """How its libraries are recognised in a bundle."""
+    formats: ClassVar[str | None] = None
+    """Where its `import_formats` are, as `module:NAME`."""
     failures: ClassVar[Sequence[Signature]] = ()
     user_options: ClassVar[Collection[str]] = ()
     """Those that are neither a path nor a library. Any other is an admin's to pass."""
@@ -102,9 +131,36 @@ class Runtime(ABC):
     def describe(self, request: Request) -> ModelDescription:
         """Read the model, and refuse a backend or an option that cannot work. Loads no runtime."""
 
-    @abstractmethod
+    def backend_named(self, text: str) -> str | None:
+        return text.lower() if text.lower() in self.backends else None
+
+    def choose_backend(self, request: Request) -> str:
+        """For `describe`, where the file leaves the choice to the user."""
+        asked = (request.backend or self.default_backend or "").lower()
+        if backend := self.backend_named(asked):
+            return backend
+        other = sibling_with(self, asked)
+        hint = f"Add --runtime {other.name}." if other else suggest(asked, self.backends)
+        raise SpecError(f"{self.title} has no backend {asked!r}.", hint)
+
+    def compiled_for(self, request: Request) -> Sequence[str]:
+        """The only backends that a compiled model can run on, the usual one first. Empty for any other."""
+        return ()
+
+    def check_option(self, key: str, value: str, backend: str) -> None:
+        """Refuse what no model could take. A key that this backend lacks is an `UnknownOption`."""
+        check_options({key: value}, self.options, self.title)
+
     def check_confined(self, spec: JobSpec, files: FileStore) -> None:
-        """Refuse a spec, made elsewhere, whose backend or model could reach beyond the spec's own files."""
+        """Refuse a spec, made elsewhere, whose backend or model could reach beyond the spec's own files.
+
+        For a format that can refer to no other file, reading it as `submit` does is check enough.
+        """
+        with files.scratch() as scratch:
+            model = files.path(spec.model.files[0].sha256)
+            check_backend(
+                spec, self.describe(Request(model, Path(scratch), spec.backend, spec.options)).backend
+            )
 
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
         """The sources of the bundle that a device gets when the job names none; empty if there is none."""
@@ -116,3 +172,15 @@ class Runtime(ABC):
     @abstractmethod
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         """Make the breakdown from kept files alone, with no device."""
+
+    def import_formats(self) -> "Sequence[Format]":
+        """The profiles that `opfarm import` and a bundle's own command can give."""
+        return resolve_name(self.formats) if self.formats else ()
+
+    def latency_logs(self) -> Mapping[str, Callable[[Source], list[float]]]:
+        """By their format in a `bundle.yaml`: readers of logs that hold only each inference's time, in µs."""
+        return {}
+
+    def presets(self) -> dict[str, Path]:
+        """The `bundle.yaml` of each vendor's program, from the folder `presets` beside the runtime."""
+        return {path.stem: path for path in Path(getfile(type(self))).parent.glob("presets/*.yaml")}

@@ -1,10 +1,6 @@
 """What runtimes share in checking a spec that somebody else made."""
 
-from pathlib import Path
-
 from opfarm.errors import Forbidden, SpecError
-from opfarm.runtimes.base import Request, Runtime
-from opfarm.store.files import FileStore
 from opfarm_protocol.spec import JobSpec
 
 
@@ -18,10 +14,3 @@ def reaches_outside(spec: JobSpec, place: str) -> Forbidden:
 def check_backend(spec: JobSpec, expected: str) -> None:
     if spec.backend != expected:
         raise SpecError(f"{spec.model.name} cannot run on {spec.backend!r}.", f"Its backend is {expected}.")
-
-
-def check_lone_file(runtime: Runtime, spec: JobSpec, files: FileStore) -> None:
-    """For a format that can refer to no other file, reading it as `submit` does is check enough."""
-    with files.scratch() as scratch:
-        request = Request(files.path(spec.model.files[0].sha256), Path(scratch), spec.backend, spec.options)
-        check_backend(spec, runtime.describe(request).backend)

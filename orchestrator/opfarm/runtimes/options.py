@@ -9,8 +9,9 @@ from opfarm.suggestions import suggest
 class UnknownOption(SpecError):
     """No option is named `key`. `known` has the names that there are."""
 
-    def __init__(self, what: str, key: str, known: Collection[str]) -> None:
-        super().__init__(f"{what} has no option {key!r}.", suggest(key, known))
+    def __init__(self, what: str, key: str, known: Collection[str], way_around: str = "") -> None:
+        super().__init__(f"{what} has no option {key!r}.", f"{suggest(key, known)} {way_around}".strip())
+        self.way_around = way_around
         self.key = key
         self.known = tuple(known)
 

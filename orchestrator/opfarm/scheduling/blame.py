@@ -46,7 +46,7 @@ def assign_blame(session: Session, job: JobRow, device: DeviceRow, evidence: Evi
 def _judge_check(
     session: Session, job: JobRow, device: DeviceRow, evidence: Evidence, error: JobError, cause: str
 ) -> None:
-    """A device for which there is no ONNX Runtime may serve other runtimes well, so that is no fault."""
+    """A device for which the default runtime has no build may serve the others well, so that is no fault."""
     if error.kind == "device" or (error.kind == "timeout" and evidence.in_round):
         note_fault(session, device, cause, job.id, counts=True)
     elif evidence.reached and error.kind != "timeout" and not evidence.retryable:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
+from opfarm.runtimes.registry import DEFAULT_RUNTIME
 from opfarm.scheduling.lanes import lane_for, open_lane
 from opfarm.scheduling.queue import MAX_PRIORITY
 from opfarm.store.database import now
@@ -29,7 +30,7 @@ def new_check(session: Session, device: DeviceRow, kind: str, owner: str, backen
         priority=MAX_PRIORITY,
         labels={},
         model_name=_MODEL,
-        summary={"model": {"name": _MODEL}, "runtime": {"name": "onnxruntime", "backend": backend}},
+        summary={"model": {"name": _MODEL}, "runtime": {"name": DEFAULT_RUNTIME, "backend": backend}},
         submitted_at=now(session),
     )
     session.add(job)

@@ -55,7 +55,7 @@ class Cell(Message):
     device: _Name
     """A name, or a selector: the sweep picks one match, and keeps to it from then on."""
     configuration: _Name
-    """Such as `onnxruntime/qnn-htp threads=2`. It names a bundle only where the sweep compares several."""
+    """Such as `RUNTIME/qnn-htp threads=2`. It names a bundle only where the sweep compares several."""
     spec: JobSpec | None = None
     hole: Hole | None = None
     budgets: Budgets = Budgets()

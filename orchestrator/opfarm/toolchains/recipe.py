@@ -16,7 +16,7 @@ class Recipe:
     include_folders: tuple[str, ...] = ()
     """Folders of the bundle, such as `include`."""
     libraries: tuple[str, ...] = ()
-    """Patterns for files of the bundle, such as `lib/libarmnn.so*`. Each must match.
+    """Patterns for files of the bundle, such as `lib/libname.so*`. Each must match.
 
     They are linked whole, even if no symbol is used, since kernels and backends register themselves.
     """
@@ -26,9 +26,3 @@ class Recipe:
     @property
     def program(self) -> str:
         return f"bin/opfarm-{self.name}-runner"
-
-
-ONNXRUNTIME = Recipe(
-    "onnxruntime",
-    ("onnxruntime_api.c", "onnxruntime_providers.c", "onnxruntime_runner.c", "onnxruntime_values.c"),
-)

@@ -14,11 +14,11 @@ from opfarm.toolchains.building import build, linked_files
 from opfarm.toolchains.compiler import Compiler, Progress
 from opfarm.toolchains.linux import how_to_get_one, linux_compilers
 from opfarm.toolchains.macos import macos_compilers
-from opfarm.toolchains.recipe import ONNXRUNTIME, Recipe
+from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 
-__all__ = ["ONNXRUNTIME", "Recipe", "built_runner", "native_runner"]
+__all__ = ["Recipe", "built_runner", "native_runner"]
 
 _LINUX_LIBCS = ("glibc", "musl")
 

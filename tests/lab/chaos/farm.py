@@ -14,9 +14,10 @@ from sqlalchemy import select
 
 import opfarm
 from opfarm.bundles.bundle import Bundle
+from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.store.database import Store
 from opfarm.store.tables import AttemptRow, BundleRow, JobRow, LeaseRow
-from opfarm.toolchains.runners import ONNXRUNTIME, native_runner
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.facts import DeviceFacts
 from tests import networks
 from tests.lab import boards
@@ -139,7 +140,7 @@ class FaultyFarm:
         facts = DeviceFacts(
             arch=os.uname().machine, os="linux", work_dir="/", libc="glibc", libc_version="2.28"
         )
-        built = native_runner(ONNXRUNTIME, Bundle(name="none"), facts, self.store.files)
+        built = native_runner(RECIPE, Bundle(name="none"), facts, self.store.files)
         runner = self.store.files.path(built.sha256).read_bytes()
         self.witnesses = {name: witness.Witness(device, runner) for name, device in self.devices.items()}
         self._put_witness_in_default_bundle()
@@ -149,7 +150,7 @@ class FaultyFarm:
 
     def _put_witness_in_default_bundle(self):
         """So that the runners of health checks are on record too."""
-        program = self._new("witness") / ONNXRUNTIME.program
+        program = self._new("witness") / RECIPE.program
         program.parent.mkdir()
         program.write_text(witness.SCRIPT)
         program.chmod(0o755)

@@ -71,7 +71,7 @@ def strip(measurements: Measurements) -> list[Segment]:
 
 
 def _groups(measurements: Measurements) -> list[tuple[str, list[int]]]:
-    """ONNX Runtime makes each CPU node a partition of its own, so such neighbours share a segment."""
+    """A runtime may make each CPU node a partition of its own, so such neighbours share a segment."""
     looks = backend_looks(measurements)
     fallen = {fallback.partition for fallback in measurements.fallbacks}
 

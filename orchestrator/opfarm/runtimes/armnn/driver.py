@@ -3,31 +3,26 @@
 import re
 from collections.abc import Sequence
 
-from opfarm.analysis.armnn import NATIVE_BACKENDS, is_op
+from opfarm.analysis.armnn import collate_armnn, is_op
+from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, loader_words, with_dependencies
 from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.formats.armnn_graph import Layer, read_armnn_graph
+from opfarm.formats.armnn_graph import NATIVE_BACKENDS, Layer, read_armnn_graph
 from opfarm.formats.armnn_log import read_armnn_log
+from opfarm.formats.armnn_profile import read_armnn_profile
 from opfarm.formats.source import Source
+from opfarm.runtimes.armnn.runtime import RECIPE
 from opfarm.runtimes.base import Bench, Driver
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import JobSpec
 
 GRAPH = "graph.dot"
 PROFILE = "profile.json"
-OPTIONS = {"fast_math": ("true", "false"), "fp16": ("true", "false")}
-RECIPE = Recipe(
-    "armnn",
-    ("armnn_runner.cpp",),
-    language="c++",
-    include_folders=("include",),
-    libraries=("lib/libarmnn.so*", "lib/libarmnnTfLiteParser.so*"),
-)
 DEBIAN_PACKAGES = (
     *("libarmnn33t64", "libarmnn-dev", "libarmnntfliteparser24t64", "libarmnntfliteparser-dev"),
     *("libarmnn-cpuref-backend33", "libflatbuffers23.5.26", "libc6", "libstdc++6", "libgcc-s1"),
@@ -56,6 +51,15 @@ def placement_of(done: Round, files: FileStore) -> tuple[list[Layer], dict[str, 
     """The layers that a round ran, and why backends refused some."""
     refusals = read_armnn_log(done.log(files).splitlines()).refusals
     return read_armnn_graph(written(done, GRAPH, files)), refusals
+
+
+def collate_rounds(spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
+    measured = [done for purpose in ("profile", "timed") for done in rounds if done.purpose == purpose]
+    if not measured:
+        return Breakdown()
+    done = measured[0]
+    profile = read_armnn_profile(written(done, PROFILE, files)) if done.purpose == "profile" else None
+    return collate_armnn(spec.backend, profile, *placement_of(done, files))
 
 
 class ArmnnDriver(Driver):

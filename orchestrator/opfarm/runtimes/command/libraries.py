@@ -4,9 +4,8 @@ import posixpath
 import re
 
 from opfarm.bundles.bundle import Bundle, BundleFile
-from opfarm.bundles.components import QNN
 from opfarm.bundles.linking import check_loadable, loader_words, with_dependencies
-from opfarm.bundles.qnn import BACKEND_LIBRARIES, qnn_environment, qnn_files
+from opfarm.bundles.qnn import BACKEND_LIBRARIES, QNN, qnn_environment, qnn_files
 from opfarm.errors import RuntimeFailure
 from opfarm.runtimes.base import Bench
 

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from opfarm.analysis.latency import summarize_latency
-from opfarm.bundles.declaration import OutputFormat
+from opfarm.bundles.declaration import LISTED_TIMES, OutputFormat
 from opfarm.errors import RuntimeFailure, SpecError
 from opfarm.formats.source import Source
-from opfarm.importing import armnn, executorch, litert, onnxruntime
-from opfarm.importing.registry import FORMATS, import_profiles
+from opfarm.importing.registry import all_formats, import_profiles
+from opfarm.runtimes.registry import all_runtimes
 from opfarm.runtimes.rounds import LOG, SPOOL, Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.result import Measurements, RuntimeInfo
@@ -20,48 +21,16 @@ CONVERTED = "-converted"
 """Ends the name of the round in which the `convert` program ran."""
 SEE_FILES = "`opfarm job logs JOB` shows what the program said, and `opfarm job fetch JOB` gives its files."
 
-_IMPORTED: dict[OutputFormat, str] = {
-    "perf-test-csv": onnxruntime.PERF_RESULTS,
-    "perf-test-log": onnxruntime.PERF_OUTPUT,
-    "onnxruntime-profile": onnxruntime.PROFILE,
-    "qnn-csv": onnxruntime.QNN_CSV,
-    "qhas": onnxruntime.QHAS,
-    "etdump": executorch.FORMATS[0].name,
-    "xnnpack-log": executorch.FORMATS[1].name,
-    "armnn-profile": armnn.NAME,
-    "benchmark-model-log": litert.NAME,
-}
 
-
-def _listed_times(source: Source) -> list[float]:
+def _listed_times(unit_us: int, source: Source) -> list[float]:
     times = []
     for number, line in enumerate(source.lines(), 1):
         if line.strip() and not line.startswith("#"):
             time = float(line) if re.fullmatch(r"\s*\d*\.?\d+([eE][-+]?\d+)?\s*", line) else math.nan
             if not 0 < time < math.inf:
                 raise source.error(f"has {line[:40]!r} at line {number}, where a time above 0 belongs")
-            times.append(time)
+            times.append(time * unit_us)
     return times
-
-
-def _armnn_times(source: Source) -> list[float]:
-    """ExecuteNetwork's own help calls its `Inference time` crude, and Arm NN's `Execution time` better."""
-    found: dict[str, list[float]] = {"Execution": [], "Inference": []}
-    for line in source.lines():
-        if logged := re.search(r"(?<!Overall )\b(Execution|Inference) time: (\d{1,12}(?:\.\d+)?) ms", line):
-            found[logged[1]].append(float(logged[2]))
-    times = found["Execution"] or found["Inference"]
-    if 0 in times:
-        raise source.error("rounds an inference's time to 0 ms")
-    return times
-
-
-# Each with the microseconds in its unit.
-_TIMES: dict[OutputFormat, tuple[Callable[[Source], list[float]], int]] = {
-    "times-us": (_listed_times, 1),
-    "times-ms": (_listed_times, 1000),
-    "armnn-log": (_armnn_times, 1000),
-}
 
 
 def find_outputs(
@@ -88,11 +57,12 @@ def find_outputs(
 
 def read_outputs(sources: Mapping[OutputFormat, Source]) -> Measurements:
     """Plain times, where there are any, take the place of a profile's."""
+    logs = {kind: read for runtime in all_runtimes() for kind, read in runtime.latency_logs().items()}
+    logs |= {kind: partial(_listed_times, unit_us) for kind, unit_us in LISTED_TIMES.items()}
     try:
-        measured = _import({_IMPORTED[kind]: source for kind, source in sources.items() if kind in _IMPORTED})
-        for kind in sources.keys() & _TIMES.keys():
-            read, unit_us = _TIMES[kind]
-            times = [round(time * unit_us, 6) for time in read(sources[kind])]
+        measured = _import({kind: source for kind, source in sources.items() if kind not in logs})
+        for kind in sources.keys() & logs.keys():
+            times = [round(time, 6) for time in logs[kind](sources[kind])]
             measured.latency_us = summarize_latency([times], profiled=bool(measured.ops))
             measured.first_inference_us = None
     except SpecError as error:
@@ -103,8 +73,8 @@ def read_outputs(sources: Mapping[OutputFormat, Source]) -> Measurements:
 def _import(sources: Mapping[str, Source]) -> Measurements:
     if not sources:
         return Measurements(runtime=RuntimeInfo(name="unknown"))
-    for declared in FORMATS:
-        if (source := sources.get(declared.name)) and not declared.sniff(source):
+    for declared in all_formats():
+        if (source := sources.get(declared.key)) and not declared.sniff(source):
             raise source.error(f"is not in its declared format ({declared.name})")
     with (
         TemporaryDirectory() as folder

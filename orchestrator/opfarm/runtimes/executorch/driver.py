@@ -1,14 +1,22 @@
 """One method of a `.pte` on one device."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from opfarm.analysis.breakdown import Breakdown
+from opfarm.analysis.executorch.collation import collate_executorch
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, with_dependencies
 from opfarm.bundles.qnn import qnn_environment
 from opfarm.errors import RuntimeFailure, SpecError
+from opfarm.formats.etdump import ETDump, read_etdump
 from opfarm.formats.pte import Method
 from opfarm.runtimes.base import Bench, Driver
+from opfarm.runtimes.executorch.failures import NO_TRACER
 from opfarm.runtimes.executorch.program import listed, stored_method
 from opfarm.runtimes.executorch.qnn import delegate_library, plan_qnn, qnn_specs
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
+from opfarm.store.files import FileStore
 from opfarm.suggestions import suggest
 from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.result import RuntimeInfo
@@ -133,3 +141,18 @@ def _plugins(method: Method, named: list[str], bundle: Bundle) -> list[BundleFil
             raise SpecError(f"Bundle {bundle.name} has no library {name}.", suggest(name, libraries))
         found.append(libraries[name])
     return list(dict.fromkeys(filter(None, found)))
+
+
+def collate_rounds(spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
+    breakdown = collate_executorch(stored_method(spec, files), _dump(rounds, "profile.etdump", files))
+    if (dump := _dump(rounds, "tensors.etdump", files)) and dump.tensors:
+        breakdown.accelerator["tensors"] = [asdict(tensor) for tensor in dump.tensors]
+    untimed = spec.level != "off" and not breakdown.inference_times_us
+    if untimed or (spec.options.get("dump_tensors") == "true" and not (dump and dump.blocks)):
+        breakdown.warnings.append(NO_TRACER)
+    return breakdown
+
+
+def _dump(rounds: Sequence[Round], name: str, files: FileStore) -> ETDump | None:
+    source = next(filter(None, (each.source(files, name) for each in rounds)), None)
+    return read_etdump(source) if source else None

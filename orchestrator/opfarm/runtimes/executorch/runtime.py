@@ -1,19 +1,18 @@
 """ExecuTorch as the rest of opfarm sees it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.executorch.collation import collate_executorch
 from opfarm.bundles.bundle import Bundle
+from opfarm.bundles.components import Component
+from opfarm.bundles.qnn import BACKEND_LIBRARIES, QNN
 from opfarm.formats import pte
-from opfarm.formats.etdump import ETDump, read_etdump
 from opfarm.models.description import ModelDescription
 from opfarm.runtimes.base import Bench, Driver, Request, Runtime
-from opfarm.runtimes.executorch.driver import ExecuTorchDriver
-from opfarm.runtimes.executorch.failures import FAILURES, NO_TRACER
-from opfarm.runtimes.executorch.program import check_program_confined, describe_program, stored_method
+from opfarm.runtimes.executorch.failures import FAILURES
+from opfarm.runtimes.options import check_options
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.facts import DeviceFacts
@@ -25,6 +24,20 @@ QNN_WHEEL = "onnxruntime-qnn==2.7.0"
 
 class ExecuTorch(Runtime):
     name = "executorch"
+    title = "ExecuTorch"
+    suffixes = (".pte",)
+    backends = ("cpu", "xnnpack", *BACKEND_LIBRARIES, "vulkan", "coreml", "mps")
+    default_backend = None
+    formats = "opfarm.importing.executorch:FORMATS"
+    components = (
+        Component(
+            "executorch",
+            library=r"lib/libexecutorch\..*",
+            members=r"lib/libexecutorch.*|include/executorch/.*",
+            package=r"executorch.*",
+        ),
+        QNN,
+    )
     failures = FAILURES
     user_options = ("method", "dump_tensors", "online_prepare", "shared_buffer", "performance_mode")
 
@@ -32,9 +45,25 @@ class ExecuTorch(Runtime):
         return head[4:8] == pte.IDENTIFIER
 
     def describe(self, request: Request) -> ModelDescription:
+        from opfarm.runtimes.executorch.program import describe_program
+
         return describe_program(request)
 
+    def compiled_for(self, request: Request) -> Sequence[str]:
+        options = {key: value for key, value in request.options.items() if key in ("method", "weights")}
+        return [self.describe(replace(request, options=options)).backend]
+
+    def check_option(self, key: str, value: str, backend: str) -> None:
+        from opfarm.runtimes.executorch.program import OPTIONS
+        from opfarm.runtimes.executorch.qnn import QNN_OPTIONS
+
+        check_options(
+            {key: value}, OPTIONS | (QNN_OPTIONS if backend in BACKEND_LIBRARIES else {}), self.title
+        )
+
     def check_confined(self, spec: JobSpec, files: FileStore) -> None:
+        from opfarm.runtimes.executorch.program import check_program_confined
+
         check_program_confined(spec, files)
 
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
@@ -45,18 +74,11 @@ class ExecuTorch(Runtime):
         return [WHEEL]
 
     def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
+        from opfarm.runtimes.executorch.driver import ExecuTorchDriver
+
         return ExecuTorchDriver(spec, bundle, bench)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
-        breakdown = collate_executorch(stored_method(spec, files), _dump(rounds, "profile.etdump", files))
-        if (dump := _dump(rounds, "tensors.etdump", files)) and dump.tensors:
-            breakdown.accelerator["tensors"] = [asdict(tensor) for tensor in dump.tensors]
-        untimed = spec.level != "off" and not breakdown.inference_times_us
-        if untimed or (spec.options.get("dump_tensors") == "true" and not (dump and dump.blocks)):
-            breakdown.warnings.append(NO_TRACER)
-        return breakdown
+        from opfarm.runtimes.executorch.driver import collate_rounds
 
-
-def _dump(rounds: Sequence[Round], name: str, files: FileStore) -> ETDump | None:
-    source = next(filter(None, (each.source(files, name) for each in rounds)), None)
-    return read_etdump(source) if source else None
+        return collate_rounds(spec, rounds, files)

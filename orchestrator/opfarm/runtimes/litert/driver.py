@@ -11,19 +11,15 @@ from opfarm.errors import RuntimeFailure
 from opfarm.formats.litert_events import read_litert_events
 from opfarm.formats.tflite import TfliteModel, read_tflite
 from opfarm.runtimes.base import Bench, Driver
+from opfarm.runtimes.litert.runtime import NEWEST_VERSION, OLDEST_VERSION, RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import JobSpec
 
-BACKENDS = ("cpu", "xnnpack", "gpu")
 PROFILE = "profile.tsv"
-RECIPE = Recipe("litert", ("litert_runner.c",))
-OLDEST_VERSION = "2.1.6"
-NEWEST_VERSION = "2.4.1"
-"""The runner declares LiteRT's interface itself, so it is known to be right only between these."""
 
 _HOW_TO_BUNDLE = (
     f"Run `opfarm bundle add litert ai-edge-litert=={NEWEST_VERSION}`, then pass `--bundle litert`."

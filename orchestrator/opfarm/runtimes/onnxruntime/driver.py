@@ -11,8 +11,8 @@ from opfarm.runtimes.onnxruntime.backends import provider_of
 from opfarm.runtimes.onnxruntime.evidence import ORT_PROFILE, backends_used
 from opfarm.runtimes.onnxruntime.launcher import stage_runner
 from opfarm.runtimes.onnxruntime.options import OPTIMIZATION_LEVELS, split_options
+from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
-from opfarm.toolchains.runners import ONNXRUNTIME
 from opfarm_protocol.base import Notice
 from opfarm_protocol.records import Placed
 from opfarm_protocol.result import RuntimeInfo
@@ -136,7 +136,7 @@ class OnnxDriver(Driver):
         plugins = [file for file in found if BRIDGE not in file.needed]
         # A provider that is built as a shared library is looked for beside the runtime.
         bridged = [file for file in found if file not in plugins]
-        runner_needs = with_dependencies(self.bundle, self.bundle.matching(ONNXRUNTIME.program))
+        runner_needs = with_dependencies(self.bundle, self.bundle.matching(RECIPE.program))
         groups = [[core, *bridged, *runner_needs], [*plugins, *self.provider_files()]]
         groups = [with_dependencies(self.bundle, group) for group in groups if group]
         check_loadable(self.bundle, [file for group in groups for file in group], self.bench.facts)

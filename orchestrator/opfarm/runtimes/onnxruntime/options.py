@@ -129,9 +129,8 @@ def _check(key: str, value: str, known: Mapping[str, Values], backend: str) -> N
         if not value.isdecimal():
             raise SpecError(f"{value!r} is not a value of {key}.", "Give a whole number.")
         return
-    try:
-        check_options({key: value}, known, f"ONNX Runtime on {backend}")
-    except UnknownOption as error:
+    what = f"ONNX Runtime on {backend}"
+    if key not in known:
         owner = "session" if "." in key else "provider"
-        error.hint = f"{error.hint} To pass it unchecked, write {owner}:{key}={value}."
-        raise
+        raise UnknownOption(what, key, known, f"To pass it unchecked, write {owner}:{key}={value}.")
+    check_options({key: value}, known, what)

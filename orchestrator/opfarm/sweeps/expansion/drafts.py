@@ -7,13 +7,12 @@ from typing import Any
 
 from opfarm.bundles.catalog import BundleInfo
 from opfarm.errors import DeviceError, ModelError, OpfarmError, SpecError
-from opfarm.runtimes.onnxruntime.backends import is_qnn
+from opfarm.runtimes.registry import DEFAULT_RUNTIME, RUNTIMES, all_runtimes, runtime_named, takes_option
 from opfarm.scheduling.request import RunRequest
 from opfarm.sweeps.expansion.combinations import Combination
 from opfarm.sweeps.expansion.model_files import choose_file, locate
 from opfarm.sweeps.expansion.rules import Subject
 from opfarm.sweeps.expansion.specs import Specs
-from opfarm.sweeps.file.abilities import EXECUTORCH, ORT, RUNTIMES, has_backend, runtimes_in, takes_option
 from opfarm.sweeps.file.definition import DEFAULT, Section, Setting
 from opfarm.sweeps.file.settings import RUN_SETTINGS, is_named
 
@@ -24,7 +23,7 @@ class Draft:
     line: int
     """Of its model file."""
     path: Path | None = None
-    runtime: str = ORT
+    runtime: str = DEFAULT_RUNTIME
     backend: str | None = None
     settings: Sequence[Setting] = field(default_factory=list)
     """Without the options that its backend does not take."""
@@ -47,7 +46,7 @@ class Draft:
     def name(self, *, with_bundle: bool = False) -> tuple[str, str, str]:
         """Its model, device and configuration."""
         # A program that is exported for another backend one night is still the same series.
-        by_file = self.runtime == EXECUTORCH and self.asked.backend is None
+        by_file = runtime_named(self.runtime).default_backend is None and self.asked.backend is None
         words = sorted(
             f"{each.key}={_shown(each.value)}"
             for each in self.settings
@@ -67,15 +66,15 @@ class Draft:
 def settle(asked: Combination, folder: Path, specs: Specs, bundles: Mapping[str, BundleInfo]) -> Draft:
     """A file that cannot be read is judged by its suffix, so that its holes keep their cells' names."""
     draft = Draft(asked, asked.model.entry.line, settings=asked.settings)
-    native = _find_file(draft, folder, specs)
-    able = [name for name, each in RUNTIMES.items() if each.suffixes == RUNTIMES[native].suffixes]
-    fitting = (name for name in able if asked.backend and has_backend(name, asked.backend))
-    draft.runtime = asked.runtime or next(fitting, native)
-    draft.backend = asked.backend or RUNTIMES[draft.runtime].default_backend
-    held = runtimes_in(bundles[draft.bundle]) if draft.bundle and draft.bundle in bundles else set()
+    native = runtime_named(_find_file(draft, folder, specs))
+    able = {each.name: each for each in all_runtimes() if each.suffixes == native.suffixes}
+    fitting = [name for name, each in able.items() if asked.backend and each.backend_named(asked.backend)]
+    draft.runtime = asked.runtime or next(iter(fitting), native.name)
+    draft.backend = asked.backend or runtime_named(draft.runtime).default_backend
+    held = _runtimes_in(bundles[draft.bundle]) if draft.bundle and draft.bundle in bundles else set()
     if draft.runtime not in able:
-        draft.left_out = f"{draft.runtime} cannot run a {RUNTIMES[native].suffixes[0]} file"
-    elif asked.backend and not has_backend(draft.runtime, asked.backend):
+        draft.left_out = f"{draft.runtime} cannot run a {native.suffixes[0]} file"
+    elif asked.backend and draft.runtime not in fitting:
         draft.left_out = f"{draft.runtime} has no backend {asked.backend}"
     elif held and draft.runtime not in held:
         draft.left_out = f"the bundle {draft.bundle} has no {draft.runtime}"
@@ -87,6 +86,13 @@ def settle(asked: Combination, folder: Path, specs: Specs, bundles: Mapping[str,
         if each.section != "options" or takes_option(draft.runtime, draft.backend, each.key)
     ]
     return draft
+
+
+def _runtimes_in(bundle: BundleInfo) -> set[str]:
+    """Empty where that cannot be told. A requirement that is not fetched yet goes by its package's name."""
+    if bundle.command:
+        return {bundle.command["runtime"]}
+    return {runtime for runtime in RUNTIMES if any(runtime in name for name in bundle.components)}
 
 
 def _find_file(draft: Draft, folder: Path, specs: Specs) -> str:
@@ -102,8 +108,8 @@ def _find_file(draft: Draft, folder: Path, specs: Specs) -> str:
         draft.left_out = f"it has no file for {' with '.join(wanted)}"
     except (DeviceError, ModelError, SpecError) as error:
         draft.error = error
-    by_suffix = (name for name, each in RUNTIMES.items() if Path(text).suffix.lower() in each.suffixes)
-    return next(by_suffix, draft.asked.runtime or ORT)
+    by_suffix = (each.name for each in all_runtimes() if Path(text).suffix.lower() in each.suffixes)
+    return next(by_suffix, draft.asked.runtime or DEFAULT_RUNTIME)
 
 
 def _fit_backend(draft: Draft, path: Path, specs: Specs) -> None:
@@ -115,9 +121,9 @@ def _fit_backend(draft: Draft, path: Path, specs: Specs) -> None:
         return
     asked = draft.asked.backend
     if compiled and asked is None:
-        draft.backend = compiled
-    elif compiled and asked and asked != compiled and not (draft.runtime == ORT and is_qnn(asked)):
-        draft.left_out = f"it was compiled for {compiled}, not {asked}"
+        draft.backend = compiled[0]
+    elif compiled and asked not in compiled:
+        draft.left_out = f"it was compiled for {compiled[0]}, not {asked}"
 
 
 def _shown(value: object) -> str:

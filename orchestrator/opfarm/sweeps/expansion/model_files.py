@@ -10,14 +10,13 @@ from pathlib import Path
 
 from opfarm.errors import DeviceError, ModelError
 from opfarm.fleet.socs import find_soc
+from opfarm.runtimes.registry import all_suffixes
 from opfarm.suggestions import suggest
 from opfarm.sweeps.expansion.targets import Target, soc_name
-from opfarm.sweeps.file.abilities import RUNTIMES
 from opfarm.sweeps.file.definition import DEFAULT, Definition, FileChoice, ModelEntry
 from opfarm.sweeps.file.reading import path_in
 from opfarm.sweeps.plan import MAX_CELLS
 
-_SUFFIXES = {suffix for each in RUNTIMES.values() for suffix in each.suffixes}
 _MAGIC = re.compile(r"[*?\[]")
 
 
@@ -102,7 +101,7 @@ def _exists(folder: Path, text: str) -> bool:
 
 def _nearby(path: Path) -> str:
     try:
-        names = [each.name for each in path.parent.iterdir() if each.suffix.lower() in _SUFFIXES]
+        names = [each.name for each in path.parent.iterdir() if each.suffix.lower() in all_suffixes()]
     except OSError:
         names = []
     return suggest(path.name, names) if names else "Paths are relative to the sweep file's folder."
@@ -137,7 +136,7 @@ def _glob(folder: Path, text: str) -> Iterator[tuple[str, Path]]:
         for path in base.glob("/".join([*rest, "*"] if rest[-1] == "**" else rest)):
             relative = path.relative_to(base)
             is_hidden = any(part.startswith(".") for part in relative.parts)  # Half-copied, or macOS's `._`.
-            if not (is_hidden or path.is_dir() or (any_suffix and path.suffix.lower() not in _SUFFIXES)):
+            if not (is_hidden or path.is_dir() or (any_suffix and path.suffix.lower() not in all_suffixes())):
                 yield _readable(relative.with_suffix("").as_posix()), path
     except OSError:
         return

@@ -1,24 +1,21 @@
 """Reads each model once for all the cells that share its file, backend and inputs."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from opfarm.errors import ModelError, SpecError
 from opfarm.runtimes.base import Request
-from opfarm.runtimes.onnxruntime.backends import is_qnn
-from opfarm.runtimes.registry import runtime_for, runtime_named
+from opfarm.runtimes.registry import DEFAULT_RUNTIME, runtime_for, runtime_named
 from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.files import FileStore
-from opfarm.sweeps.file.abilities import EXECUTORCH, ORT
 from opfarm_protocol.spec import JobSpec
 
 T = TypeVar("T")
 _COPIED = ("bundle", "threads", "cluster", "hold_clocks", "runner", "level", "fail_on_fallback")
 """A spec takes these as they are asked."""
-_PROGRAM_OPTIONS = ("method", "weights")
 
 
 class Specs:
@@ -31,22 +28,21 @@ class Specs:
             raise ModelError(f"The model {path} is not a file.", "Name a file, or a glob such as DIR/*.onnx.")
         return self._once(path, lambda: runtime_for(path, None, None).name)
 
-    def compiled_for(self, path: Path, runtime: str, options: dict[str, str]) -> str | None:
-        """The backend, where the file leaves no choice."""
-        if runtime not in (ORT, EXECUTORCH):
-            return None
-        options = {key: options[key] for key in _PROGRAM_OPTIONS if key in options and runtime == EXECUTORCH}
+    def compiled_for(self, path: Path, name: str, options: dict[str, str]) -> Sequence[str]:
+        """The backends, where the file limits the choice."""
+        runtime = runtime_named(name)
+        options = options if runtime.options_bear_on_model else {}
 
-        def describe() -> str:
+        def read() -> Sequence[str]:
             with self._files.scratch() as scratch:
-                return runtime_named(runtime).describe(Request(path, Path(scratch), None, options)).backend
+                return runtime.compiled_for(Request(path, Path(scratch), None, options))
 
-        backend = self._once((path, runtime, *options.items()), describe)
-        return backend if runtime == EXECUTORCH or is_qnn(backend) else None
+        return self._once((path, name, *options.items()), read)
 
     def build(self, request: RunRequest) -> JobSpec:
-        # ONNX Runtime's options have no bearing on the model, and were checked with the sweep file.
-        copied = (*_COPIED, "options") if request.runtime == ORT else _COPIED
+        # Options that have no bearing on the model were checked with the sweep file.
+        bear = runtime_named(request.runtime or DEFAULT_RUNTIME).options_bear_on_model
+        copied = (*_COPIED, "options") if not bear else _COPIED
         blank = RunRequest(request.model)
         shared = replace(request, **{name: getattr(blank, name) for name in copied})
         spec = self._once(repr(shared), lambda: build_spec(shared, self._files))

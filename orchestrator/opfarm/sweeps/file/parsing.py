@@ -8,11 +8,11 @@ from typing import Any
 from opfarm.errors import SpecError
 from opfarm.fleet.selectors import is_name, parse_selector
 from opfarm.formats.yaml_nodes import Node, read_yaml
+from opfarm.runtimes.registry import RUNTIMES, parse_backend
 from opfarm.scheduling.queue import MAX_PRIORITY, SWEEP_PRIORITY
 from opfarm.suggestions import suggest
 from opfarm.sweeps.cron import parse_cron, parse_timezone
 from opfarm.sweeps.file import quantities
-from opfarm.sweeps.file.abilities import RUNTIMES, parse_backend
 from opfarm.sweeps.file.definition import (
     DEFAULT,
     BackendEntry,

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, get_args
 
 from opfarm.errors import SpecError
+from opfarm.runtimes.registry import check_runtime_option
 from opfarm.scheduling.request import checked_option
 from opfarm.sweeps.file import quantities
-from opfarm.sweeps.file.abilities import check_option
 from opfarm.sweeps.file.definition import DEFAULT, Axes, Section, Setting
 from opfarm.sweeps.file.reading import Keys, Reader, one_of
 from opfarm_protocol.options import JOB_OPTIONS
@@ -63,7 +63,7 @@ def _read_values(reader: Reader, section: Section, key: str, keys: Keys) -> list
 
 
 def _option(key: str, text: str) -> str:
-    check_option(key, text)
+    check_runtime_option(key, text)
     return text
 
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from opfarm.api.operations.declaring import page_of
 from opfarm.api.operations.jobs import job_progress, list_jobs, show_job
 from opfarm.reports.html.job import job_view
+from opfarm.runtimes.registry import RUNTIMES, all_backends, all_suffixes
 from opfarm.runtimes.rounds import LOG
 from opfarm.scheduling.reasons import waiting_reason
 from opfarm.store.jobs import short_result
@@ -98,7 +99,10 @@ def log_page(visit: Visit, job: str) -> Response:
 def submit_page(visit: Visit, _: User) -> Response:
     with visit.store.read() as session:
         devices = session.scalars(select(DeviceRow.name).order_by(DeviceRow.name)).all()
-    return visit.show("submit.html", devices=devices, options=JOB_OPTIONS)
+    suggestions = {"runtime": list(RUNTIMES), "backend": all_backends()}
+    return visit.show(
+        "submit.html", devices=devices, options=JOB_OPTIONS, suggestions=suggestions, suffixes=all_suffixes()
+    )
 
 
 def _tail(visit: Visit, log: Artifact) -> str:
