@@ -14,7 +14,7 @@ from sqlalchemy import insert, inspect, update
 
 from benchmarks.rig import seconds, side_by_side
 from benchmarks.rows import Row, main
-from opfarm.fleet.inventory import NewDevice, insert_device, new_row
+from opfarm.fleet.inventory import DeviceDefinition, insert_device, new_row
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.outcome import end_attempt
 from opfarm.scheduling.queue import Ticket, enqueue_many
@@ -72,7 +72,7 @@ class Fleet:
     def _fill(self, jobs: int, devices: int) -> None:
         with self._store.write(patient=True) as session:
             for number in range(devices):
-                row = new_row(NewDevice(f"d{number}", f"ssh://user@d{number}.invalid"))
+                row = new_row(DeviceDefinition(f"d{number}", f"ssh://user@d{number}.invalid"))
                 row.facts = {"arch": "aarch64", "os": "linux", "work_dir": "/w", "soc": f"S{number % _SOCS}"}
                 insert_device(session, row, None)
             firsts = []

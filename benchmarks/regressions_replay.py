@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from benchmarks.regressions_series import unit_noise
-from opfarm.analysis.nightly import Verdict, judge
+from opfarm.analysis.nightly import NightVerdict, judge
 from opfarm.analysis.nightly_series import Night, Series, SweepNoise, sweep_noise
 from opfarm.analysis.regressions import Change
 
@@ -88,7 +88,7 @@ def _job(track: _Track, lab: Lab, rng: np.random.Generator) -> float:
     return float(track.level * np.exp(error) * (1.3 if rng.random() < lab.spike_rate else 1))
 
 
-def _settle(track: _Track, noise: SweepNoise, lab: Lab, rng: np.random.Generator) -> Verdict:
+def _settle(track: _Track, noise: SweepNoise, lab: Lab, rng: np.random.Generator) -> NightVerdict:
     while (verdict := judge(track.series, noise)).state == "rerun":
         *past, tonight = track.series.nights
         tonight = replace(tonight, reruns=(*tonight.reruns, _job(track, lab, rng)))
@@ -96,7 +96,7 @@ def _settle(track: _Track, noise: SweepNoise, lab: Lab, rng: np.random.Generator
     return verdict
 
 
-def _record(track: _Track, verdict: Verdict, night: int, outcome: Replay) -> None:
+def _record(track: _Track, verdict: NightVerdict, night: int, outcome: Replay) -> None:
     series = track.series
     if verdict.state == "recovered":
         track.series = Series(series.nights[verdict.keep_from :])

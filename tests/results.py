@@ -1,7 +1,7 @@
 """Results made up for tests of what is computed from them."""
 
+from opfarm.analysis.breakdown import set_shares
 from opfarm.analysis.latency import summarize_latency
-from opfarm.analysis.placement import set_shares
 from opfarm_protocol.result import Baseline, Op, Result
 
 

@@ -18,7 +18,7 @@ from opfarm import Farm
 from opfarm.access.tokens import create_token
 from opfarm.service.listening import Listening
 from opfarm.store.database import Store
-from opfarm.web.app import create_app
+from opfarm.web.server import create_app
 from tests.lab.relay import Relay
 
 

@@ -9,9 +9,9 @@ from sqlalchemy import select, text
 
 from opfarm import Farm
 from opfarm.errors import ConnectionLost, DeviceError, ModelError
-from opfarm.fleet.inventory import NewDevice, insert_device, new_row
+from opfarm.fleet.inventory import DeviceDefinition, insert_device, new_row
 from opfarm.runtimes.rounds import Round
-from opfarm.scheduling import holder, task
+from opfarm.scheduling import attempt_lease, task
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.queue import Ticket, enqueue, enqueue_many, follow_fleet
 from opfarm.store import database
@@ -44,7 +44,7 @@ class Simulation:
         patch.setattr(task, "run_on_device", self._run_on_device)
         patch.setattr(task, "collate", lambda *_: None)
         patch.setattr(task, "climb", lambda rung, device, *_: self.rungs.append((device.name, rung)))
-        patch.setattr(holder, "spec_of_check", lambda *_: spec_of("probe"))
+        patch.setattr(attempt_lease, "spec_of_check", lambda *_: spec_of("probe"))
         self.wait(0)
 
     def wait(self, seconds):
@@ -56,7 +56,7 @@ class Simulation:
     def add(self, *names, facts=(), **settings):
         with self.store.write() as session:
             for name in names:
-                row = new_row(NewDevice(name, f"ssh://user@{name}.invalid", **settings))
+                row = new_row(DeviceDefinition(name, f"ssh://user@{name}.invalid", **settings))
                 row.facts = self.facts[name] = DeviceFacts(**FACTS | dict(facts)).model_dump(mode="json")
                 insert_device(session, row, "admin")
                 follow_fleet(session, [row])

@@ -1,6 +1,10 @@
 """Failures that a user is told of. Each names its cause, and its hint says what to do next."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import ClassVar, Literal
+
+_LISTED_AT_MOST = 16
 
 
 class OpfarmError(Exception):
@@ -68,3 +72,13 @@ class DatabaseFailure(InfrastructureError):
 
 class DeadlineExceeded(OpfarmError):
     kind = "timeout"
+
+
+def suggest(word: str, choices: Collection[str], otherwise: str | None = None) -> str:
+    """With no close choice, the hint is `otherwise`, or else lists the choices."""
+    if close := get_close_matches(word, list(choices), n=1):
+        return f"Did you mean {close[0]!r}?"
+    if otherwise or not choices:
+        return otherwise or "There are none to choose from."
+    listed = ", ".join(sorted(choices)[:_LISTED_AT_MOST])
+    return f"Choose from: {listed}{', …' if len(choices) > _LISTED_AT_MOST else '.'}"

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from opfarm.formats.qnn_log import read_compose_times
 from opfarm.runtimes.diagnosis import diagnose
 from opfarm.runtimes.onnxruntime.failures import FAILURES
+from opfarm.runtimes.onnxruntime.qnn_log import read_compose_times
 from tests.agent.runner_support import input_words
 from tests.lab.packages import unavailable
 

@@ -28,7 +28,7 @@ def old_library():
 
 
 def test_both_runners_agree_on_the_slots_of_the_api():
-    header = (Path(opfarm_agent.__file__).parent / "native/onnxruntime_api.h").read_text()
+    header = (Path(opfarm_agent.__file__).parent / "native/onnxruntime/api.h").read_text()
     native = {name: int(slot) for slot, name in re.findall(r"F\((\d+), \w+, (\w+)", header)}
 
     assert {name: slot for name, (slot, _) in FUNCTIONS.items()}.items() <= native.items()

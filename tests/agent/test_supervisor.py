@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opfarm.analysis.conditions import Battery, Sample, read_trace
-from opfarm.execution.aftermath import INLINE_BYTES, read_aftermath
+from opfarm.execution.round_listing import INLINE_BYTES, read_aftermath
 from opfarm.execution.supervisor import SCRIPTS, runner_script
 from opfarm.runtimes.rounds import Command
 from tests.agent import sensors

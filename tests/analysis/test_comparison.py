@@ -3,11 +3,11 @@ import math
 import pytest
 from scipy import stats
 
-from opfarm.analysis.comparison.comparing import compare_interleaved, compare_results
+from opfarm.analysis.comparison.compare import compare_interleaved, compare_results
 from opfarm.analysis.comparison.verdicts import gate_verdict, verdict_of
 from opfarm.errors import SpecError
-from opfarm.reports.comparison import render_comparison
-from opfarm.reports.console import console
+from opfarm.reports.terminal.comparison import render_comparison
+from opfarm.reports.terminal.console import console
 from tests.results import interleaved, op, result
 
 SLOWER = (150, 150, 150)

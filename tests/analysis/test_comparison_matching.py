@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opfarm.analysis.breakdown import set_shares
 from opfarm.analysis.comparison.matching import match_ops
-from opfarm.analysis.placement import set_shares
 from tests.results import op
 
 

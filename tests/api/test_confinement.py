@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from opfarm import Forbidden
-from opfarm.formats import pte_delegates
+from opfarm.runtimes.executorch import pte_delegates
 from tests import networks
 from tests.api.samples import OWN_PROGRAM
 from tests.bundles.builds import folder

@@ -14,7 +14,7 @@ from opfarm.api import notebook
 from opfarm.api.operations.uploads import NewSpec
 from opfarm.api.options import RunOptions
 from opfarm.cli.run import submit
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.findings import CheckResult
 from tests import networks
 from tests.api.manual import example
 from tests.api.samples import OWN_PROGRAM, PROFILES
@@ -129,7 +129,7 @@ def test_a_notebook_shows_each_value_as_the_cli_does(display, farm, sqlite_store
         (farm.devices.show("rb3"), "SM8650"),
         (farm.devices.list(), "SM8650"),
         (farm.devices.history("rb3"), "new image"),
-        ([Finding(subject="host", check="disk", status="ok", message="It has room.")], "It has room."),
+        ([CheckResult(subject="host", check="disk", status="ok", message="It has room.")], "It has room."),
         (bundle, "own"),
         ([bundle], "own"),
         (farm.status(), str(sqlite_store.home.name)),

@@ -9,8 +9,8 @@ from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.tables import JobRow
 from opfarm.store.tables.sweeps import SweepRow
 from opfarm.sweeps.plan import Cell, Plan
-from opfarm.sweeps.runs.feeding import feed
-from opfarm.sweeps.runs.starting import begin_sweep
+from opfarm.sweeps.runs.cell_jobs import feed
+from opfarm.sweeps.runs.launch import begin_sweep
 from opfarm.sweeps.schedules.registry import NewSchedule, add_schedule
 from tests.sweeps.folders import FIXTURES, Folder
 

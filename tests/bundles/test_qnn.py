@@ -1,7 +1,7 @@
 import pytest
 
-from opfarm.bundles.qnn import qnn_environment, qnn_files
 from opfarm.errors import RuntimeFailure
+from opfarm.runtimes.qnn.libraries import qnn_environment, qnn_files
 from tests.bundles.builds import device, folder, library, qairt_sdk, qnn_set, zip_file
 
 HTP = ["lib/libQnnHtp.so", "lib/libQnnSystem.so", "lib/libQnnHtpPrepare.so"]

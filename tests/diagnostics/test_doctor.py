@@ -3,8 +3,8 @@
 import pytest
 
 from opfarm.diagnostics import doctor, host
-from opfarm.diagnostics.checking import CheckedJob
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.device_checks import CheckedJob
+from opfarm.diagnostics.findings import CheckResult
 from opfarm.execution.context import Journal
 from opfarm.fleet.inventory import show_device
 
@@ -64,7 +64,7 @@ def examined(sim, monkeypatch):
     """The findings for a device with these facts, whose jobs all pass."""
 
     def passes(store, name, patience_s, user, backend="cpu"):
-        finding = Finding(subject=name, check=backend, status="ok", message="")
+        finding = CheckResult(subject=name, check=backend, status="ok", message="")
         return [CheckedJob(backend, finding, Journal(facts=show_device(store, name).facts))]
 
     def examine(**facts):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from opfarm.execution.caveats import caveats_of
+from opfarm.execution.collation import caveats_of
 from opfarm.execution.context import Account
 from opfarm.execution.pinning import pinning_failure
-from opfarm.execution.verdict import Ending
+from opfarm.execution.round_failure import RoundEnding
 from opfarm_protocol.conditions import Method, RoundInfo
 from opfarm_protocol.records import KINDS
 from opfarm_protocol.spec import JobSpec
@@ -18,7 +18,7 @@ def failure(said, unpinned, writes_records=True):
     exited = KINDS["exit"](
         source="supervisor", seq=1, kind="exit", code=0, reason="exited", unpinned=unpinned
     )
-    return pinning_failure([7], Ending([*records, exited], writes_records, rebooted=False))
+    return pinning_failure([7], RoundEnding([*records, exited], writes_records, rebooted=False))
 
 
 @pytest.mark.parametrize(("said", "unpinned"), [([HELLO, {"kind": "pinned"}], "absent"), ([HELLO], None)])

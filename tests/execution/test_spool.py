@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfarm.errors import DeviceError, RuntimeFailure
-from opfarm.execution.spool import Spool
+from opfarm.execution.round_listing import Spool
 from opfarm.execution.staging import CachedTree, choose_evictions
 from opfarm_protocol.records import parse_record
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from opfarm.errors import SpecError
 from opfarm.fleet.device import attributes_of
-from opfarm.fleet.inventory import NewDevice, new_row
+from opfarm.fleet.inventory import DeviceDefinition, new_row
 from opfarm.fleet.matching import selects
 from opfarm.fleet.selectors import matches
 
@@ -88,7 +88,9 @@ def test_a_slip_is_refused_and_not_read_as_something_else(selector):
     ],
 )
 def test_keys_are_facts_and_tags_and_a_tag_wins(selector, expected):
-    row = new_row(NewDevice("lab1-s24", "adb://R5", "lab1", tags={"Team": "Vision", "os_version": "15"}))
+    row = new_row(
+        DeviceDefinition("lab1-s24", "adb://R5", "lab1", tags={"Team": "Vision", "os_version": "15"})
+    )
     row.facts = {"soc": "SM8650", "os": "android", "os_version": "14", "hexagon": "v75"}
     row.facts |= {"memory_bytes": 7_800_000_000, "cpu_clusters": [{"cpus": [0, 1, 2]}, {"cpus": [3]}]}
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from opfarm.errors import SpecError
-from opfarm.importing import import_profiles
+from opfarm.importing.detection import import_profiles
 
 PROFILE = Path(__file__).parents[1] / "fixtures/aihub/profile.json"
 

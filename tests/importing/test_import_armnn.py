@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from opfarm.errors import SpecError
-from opfarm.importing.registry import import_profiles
+from opfarm.importing.detection import import_profiles
 from tests.fixtures.armnn import FOLDER
 
 DETAILED = (FOLDER / "armnn_23.08_details.json").read_text()

@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies
 
 from opfarm.errors import SpecError
 from opfarm.formats.source import Source
-from opfarm.importing.executorch import FORMATS
+from opfarm.runtimes.executorch.importers import FORMATS
 from tests.fixtures.executorch import FOLDER, damaged
 from tests.fixtures.executorch.building import table, vector
 from tests.fixtures.executorch.xnnpack_log import INFERENCES, logcat, messages

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from opfarm.errors import SpecError
-from opfarm.importing.registry import import_profiles
+from opfarm.importing.detection import import_profiles
 from tests.fixtures.litert.benchmark_output import CONVOLUTION, OPS, ROWS, output, table
 
 PUBLIC = Path(__file__).parents[2].parent / "shared/samples/public/mnv3_seg_float_cpu_benchmark.txt"

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from opfarm.errors import SpecError
 from opfarm.formats.source import MIB, Source
-from opfarm.importing import import_profiles
-from opfarm.importing.registry import all_formats, format_of
+from opfarm.importing.detection import all_formats, format_of, import_profiles
 from tests.fixtures.onnxruntime.recorded import CSV, FOLDER, PUBLIC, codes
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=25, database=None)

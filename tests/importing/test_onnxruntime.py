@@ -3,7 +3,7 @@ import json
 import pytest
 
 from opfarm.errors import SpecError
-from opfarm.importing import import_profiles
+from opfarm.importing.detection import import_profiles
 from tests.fixtures.onnxruntime.recorded import CSV, FOLDER, JSON, by_name, codes, public_sample
 
 

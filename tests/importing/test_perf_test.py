@@ -1,7 +1,7 @@
 import pytest
 
 from opfarm.errors import SpecError
-from opfarm.importing import import_profiles
+from opfarm.importing.detection import import_profiles
 from tests.fixtures.onnxruntime.recorded import FOLDER, JSON, codes, event, write_profile
 
 OUTPUT = FOLDER / "perf_test_output.txt"

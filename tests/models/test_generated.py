@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfarm.errors import OpfarmError
-from opfarm.models import onnx_file
 from opfarm.models.description import InputSlot
 from opfarm.models.generated import generate
+from opfarm.runtimes.onnxruntime import onnx_file
 from tests import networks
 
 ENCODER = """g (int64[b, n] input_ids, int64[b, n] attention_mask,

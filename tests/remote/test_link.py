@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 from opfarm import Farm, Forbidden, NotFound, OpfarmError
-from opfarm.api import links
-from opfarm.api.operations import declaring, jobs
+from opfarm.api import farm_link
+from opfarm.api.operations import jobs, operation
 from opfarm.remote import server as client
 from tests import networks
 from tests.service.rows import add_job
@@ -125,8 +125,8 @@ def test_a_server_that_hangs_up_is_named(server, monkeypatch):
 
 
 def test_a_list_is_read_page_after_page(server, monkeypatch):
-    assert links._PAGE <= declaring.MAX_PAGE
-    monkeypatch.setattr(links, "_PAGE", 2)
+    assert farm_link._PAGE <= operation.MAX_PAGE
+    monkeypatch.setattr(farm_link, "_PAGE", 2)
     newest_first = [add_job(server.store, "failed") for _ in range(6)][::-1]
     listing = server.farm("viewer").jobs.list
     assert [job.id for job in listing()] == newest_first

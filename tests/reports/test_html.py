@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from opfarm.analysis.comparison.comparing import compare_results
-from opfarm.analysis.placement import partition_of, set_shares
+from opfarm.analysis.breakdown import partition_of, set_shares
+from opfarm.analysis.comparison.compare import compare_results
 from opfarm.reports.html import comparison_page, figures, job_page, sweep_page
 from opfarm.reports.html.partitions import strip
 from opfarm.reports.html.sweep import sparkline

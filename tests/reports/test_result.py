@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.comparison.comparing import compare_interleaved
-from opfarm.analysis.placement import partition_of
+from opfarm.analysis.breakdown import Breakdown, partition_of
+from opfarm.analysis.comparison.compare import compare_interleaved
 from opfarm.cli import output
-from opfarm.reports.comparison import render_comparison
 from opfarm.reports.html import job_page
-from opfarm.reports.result import render_results
+from opfarm.reports.terminal.comparison import render_comparison
+from opfarm.reports.terminal.result import render_results
 from opfarm_protocol.base import Node
 from opfarm_protocol.result import Phase
 from tests.results import interleaved, op, result

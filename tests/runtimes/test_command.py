@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opfarm.runtimes.command.words import fill_words
+from opfarm.runtimes.command.placeholders import fill_words
 from tests.bundles.builds import folder, library, qnn_set
 
 TESTS = Path(__file__).parents[1]

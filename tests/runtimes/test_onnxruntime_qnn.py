@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from opfarm.execution.bench import DeviceBench
+from opfarm.execution.held_device import AttemptDevice
 from opfarm.models import demo
 from tests import networks
 from tests.bundles import builds
@@ -42,9 +42,9 @@ def layout(result):
 
 def lose_files(monkeypatch, *endings):
     """Stands in for a QNN build that does not write them."""
-    collect = DeviceBench._collect
+    collect = AttemptDevice._collect
     monkeypatch.setattr(
-        DeviceBench, "_collect", lambda *a: [f for f in collect(*a) if not f.name.endswith(endings)]
+        AttemptDevice, "_collect", lambda *a: [f for f in collect(*a) if not f.name.endswith(endings)]
     )
 
 
@@ -133,7 +133,7 @@ def test_a_cause_that_only_the_second_load_tells_replaces_the_symptom(cli, model
         "<W> Failed in loading stub: libcdsprpc.so: cannot open shared object file: No such file\n"
         "<E> Failed to load skel, error: 4000\nQNN SetupBackend failed Failed to create device."
     )
-    monkeypatch.setattr(DeviceBench, "overhear", lambda _, __, run: said * ("--log-everything" in run.argv))
+    monkeypatch.setattr(AttemptDevice, "overhear", lambda _, __, run: said * ("--log-everything" in run.argv))
 
     error = cli.json("run", model, "--backend", "qnn-gpu", code=1)["error"]
 

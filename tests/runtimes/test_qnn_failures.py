@@ -2,11 +2,11 @@
 
 import pytest
 
-from opfarm.execution.verdict import Ending, explain
+from opfarm.execution.round_failure import RoundEnding, explain
 from opfarm.runtimes.diagnosis import diagnose
 from opfarm.runtimes.executorch.failures import FAILURES as EXECUTORCH
 from opfarm.runtimes.onnxruntime.failures import FAILURES as ONNXRUNTIME
-from opfarm.runtimes.qnn_failures import QNN_FAILURES
+from opfarm.runtimes.qnn.failures import QNN_FAILURES
 from opfarm_protocol.records import Failed
 
 NOT_STARTED = "QNN SetupBackend failed Failed to create device. Error: 14001"
@@ -15,7 +15,7 @@ FORBIDDEN = "fallback to CPU EP has been explicitly disabled by the user."
 
 def failed(stage, message):
     record = Failed(source="runner", seq=1, kind="error", stage=stage, message=message)
-    return Ending([record], writes_records=True, rebooted=False)
+    return RoundEnding([record], writes_records=True, rebooted=False)
 
 
 @pytest.mark.parametrize(

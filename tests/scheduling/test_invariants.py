@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from opfarm.errors import DeadlineExceeded, DeviceError, InfrastructureError, SpecError
-from opfarm.scheduling.holder import Holder
+from opfarm.scheduling.attempt_lease import AttemptLease
 from opfarm.scheduling.queue import request_cancel
 from opfarm.store.jobs import ENDED
 from opfarm.store.tables import AttemptRow, DeviceRow, EventRow, JobRow, LaneRow, LeaseRow, RouteRow
@@ -65,7 +65,9 @@ class Walk:
     def crash(self):
         """A worker takes an attempt, and is never heard of again."""
         if self.sim.sent:
-            Holder.claim(self.sim.store, self.sim.sent[-1].id, self.sim.sent[-1].token, threading.Event())
+            AttemptLease.claim(
+                self.sim.store, self.sim.sent[-1].id, self.sim.sent[-1].token, threading.Event()
+            )
 
     def repeat(self):
         if self.sim.sent:

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from opfarm.service import retention
-from opfarm.store import bundles, compiled
+from opfarm.store import bundles
+from opfarm.store import bundles as compiled
 from opfarm.store.tables import AttemptRow, JobRow
 from tests.service.rows import add_job, contents, old_file
 
@@ -27,7 +28,7 @@ def test_old_files_go_and_results_and_all_that_is_in_use_stay(cli, store, monkey
         session.add(AttemptRow(id="a", job_id=running, number=1, journal=journal, **place))
     definition = bundles.define(store, "b", naming("bundle's source"))
     bundles.keep_build(store, "b", definition, "arm", naming("bundle's library"))
-    compiled.save(store, "key", naming("context"))
+    compiled.save_compiled(store, "key", naming("context"))
     swept = old_file(store, "sweep's model").sha256
     monkeypatch.setattr("opfarm.sweeps.retention.files_in_use", lambda _: {swept})
     store.files.add_bytes(b"just added", "f")
@@ -52,10 +53,10 @@ def test_old_files_go_and_results_and_all_that_is_in_use_stay(cli, store, monkey
 
 def test_an_old_compiled_context_goes_with_its_row_unless_a_recent_job_used_it(store):
     for name in ("unused", "used"):
-        compiled.save(store, name, {"files": [old_file(store, name).model_dump()]})
+        compiled.save_compiled(store, name, {"files": [old_file(store, name).model_dump()]})
     add_job(store, "running", raw=["used"])
     retention.prune(store, 0, dry_run=False)
-    assert [bool(compiled.find(store, name)) for name in ("unused", "used")] == [False, True]
+    assert [bool(compiled.find_compiled(store, name)) for name in ("unused", "used")] == [False, True]
 
 
 def test_a_file_retained_in_the_instant_before_its_removal_is_put_back(sqlite_store, monkeypatch):

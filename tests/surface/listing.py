@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 import opfarm
 from opfarm import cli
-from opfarm.web.app import create_app
+from opfarm.web.server import create_app
 
 REQUIRES = " requires "
 _ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ from pathlib import Path
 from opfarm.bundles.catalog import BundleInfo
 from opfarm.fleet.device import Device
 from opfarm.store.files import FileStore
-from opfarm.sweeps.expansion.checking import check_sweep
-from opfarm.sweeps.expansion.planning import plan_sweep
+from opfarm.sweeps.expansion.file_check import check_sweep
+from opfarm.sweeps.expansion.planner import plan_sweep
 from tests import networks
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,14 +7,14 @@ from sqlalchemy import select
 
 from opfarm import Farm
 from opfarm.fleet.device import device_info
-from opfarm.fleet.inventory import NewDevice, add_device
+from opfarm.fleet.inventory import DeviceDefinition, add_device
 from opfarm.scheduling.queue import end_job
 from opfarm.store.jobs import note_summary, save_measurements
 from opfarm.store.tables import DeviceRow, JobRow, OutboxRow
 from opfarm.sweeps.plan import Budgets, Cell, Plan
 from opfarm.sweeps.report import Gate
-from opfarm.sweeps.runs.advancing import advance_sweep
-from opfarm.sweeps.runs.starting import start_sweep
+from opfarm.sweeps.runs.launch import start_sweep
+from opfarm.sweeps.runs.progress import advance_sweep
 from opfarm_protocol.result import JobError, Measurements
 from opfarm_protocol.spec import JobSpec
 
@@ -68,7 +68,7 @@ class Nights:
         self.add_device("rb3")
 
     def add_device(self, name):
-        add_device(self.store, NewDevice(name, f"ssh://user@{name}.invalid"), check=False)
+        add_device(self.store, DeviceDefinition(name, f"ssh://user@{name}.invalid"), check=False)
         self.change_device(name, facts=FACTS)
 
     def change_device(self, name, /, **columns):

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from opfarm.errors import SpecError
-from opfarm.sweeps.file import parsing
+from opfarm.sweeps.file import parser
 from opfarm.sweeps.file import settings as run_settings
 from opfarm_protocol.metrics import METRICS
 from tests.sweeps.folders import Folder
@@ -148,7 +148,7 @@ _WORDS = [
     "é",
 ]
 _LIMITS = [metric.budget_key for metric in METRICS.values()]
-_KEYS = sorted({*parsing._TOP, *parsing._MODEL, *parsing._MATCH, *_LIMITS, "match", "each", "soc", "git"})
+_KEYS = sorted({*parser._TOP, *parser._MODEL, *parser._MATCH, *_LIMITS, "match", "each", "soc", "git"})
 _VALUES = st.recursive(
     st.none() | st.sampled_from(_WORDS),
     lambda inner: (
@@ -160,7 +160,7 @@ _VALUES = st.recursive(
 
 
 @settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
-@given(st.sampled_from(parsing._TOP), st.sampled_from(parsing._MODEL), _VALUES, st.booleans())
+@given(st.sampled_from(parser._TOP), st.sampled_from(parser._MODEL), _VALUES, st.booleans())
 def test_any_file_gives_cells_or_a_problem_on_one_of_its_lines(folder, top, own, value, in_model):
     model = {"name": "n", "file": "a.onnx"}
     text = yaml.safe_dump({"models": [model | {own: value}]} if in_model else {"models": [model], top: value})

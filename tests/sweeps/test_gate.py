@@ -3,8 +3,8 @@
 import pytest
 
 from opfarm.sweeps.plan import Plan
-from opfarm.sweeps.runs.advancing import advance_sweeps
-from opfarm.sweeps.runs.starting import begin_sweep
+from opfarm.sweeps.runs.launch import begin_sweep
+from opfarm.sweeps.runs.progress import advance_sweeps
 from tests.sweeps.nights import CRASH, MAIN, UNPLUGGED, Nights, against, cell, measured, sha
 
 BASE = measured([1000.0] * 6)

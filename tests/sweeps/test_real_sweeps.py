@@ -14,7 +14,7 @@ from sqlalchemy import update
 
 from opfarm import Farm
 from opfarm.store.database import now
-from opfarm.store.tables.schedules import ScheduleRow
+from opfarm.store.tables.sweeps import ScheduleRow
 from tests import networks
 from tests.lab import slack
 from tests.lab.machine import wait_until

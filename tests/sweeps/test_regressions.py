@@ -5,7 +5,7 @@ import pytest
 from opfarm.errors import SpecError
 from opfarm.sweeps.history import series
 from opfarm.sweeps.plan import Cell, Hole
-from opfarm.sweeps.runs.advancing import advance_sweeps
+from opfarm.sweeps.runs.progress import advance_sweeps
 from opfarm.sweeps.sentences import sections
 from opfarm_protocol.conditions import Method
 from tests.sweeps.nights import CRASH, FACTS, MAIN, UNPLUGGED, Nights, against, cell, measured

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from junitparser import Error, Failure, JUnitXml
 from markdown_it import MarkdownIt
 
-from opfarm.reports.sweeps.junit import sweep_junit
-from opfarm.reports.sweeps.markdown import sweep_markdown
+from opfarm.reports.sweeps.documents import sweep_junit, sweep_markdown
 from opfarm.reports.sweeps.table import cell_state
 from opfarm.sweeps.report import CellReport, Finding, SweepReport
 from tests.sweeps.nights import CRASH, Nights, cell, measured

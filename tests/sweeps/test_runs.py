@@ -12,8 +12,8 @@ from opfarm.store.tables import Base, JobRow
 from opfarm.store.tables.sweeps import SweepRow
 from opfarm.sweeps.plan import MAX_CELLS, Plan
 from opfarm.sweeps.retention import files_in_use
-from opfarm.sweeps.runs.advancing import advance_sweep, advance_sweeps
-from opfarm.sweeps.runs.starting import begin_sweep, note_missed, resume_sweep
+from opfarm.sweeps.runs.launch import begin_sweep, note_missed, resume_sweep
+from opfarm.sweeps.runs.progress import advance_sweep, advance_sweeps
 from tests.sweeps.nights import CRASH, UNPLUGGED, Nights, cell, measured, sha
 
 

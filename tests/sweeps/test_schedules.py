@@ -7,10 +7,9 @@ import pytest
 from sqlalchemy import select, update
 
 from opfarm import Farm
-from opfarm.store.tables.schedules import ScheduleRow
-from opfarm.store.tables.sweeps import SweepRow
-from opfarm.sweeps.expansion import planning
-from opfarm.sweeps.schedules.firing import fire_due
+from opfarm.store.tables.sweeps import ScheduleRow, SweepRow
+from opfarm.sweeps.expansion import planner
+from opfarm.sweeps.schedules.timer import fire_due
 from tests import networks
 from tests.sweeps.nights import Nights, measured, utc
 
@@ -83,8 +82,8 @@ def test_each_slot_fires_once_across_a_change_of_the_clocks(sqlite_store, tmp_pa
 
 
 def test_two_ticks_that_both_find_a_slot_due_start_one_sweep(store, tmp_path, monkeypatch):
-    farm, both, plan_sweep = Scheduled(store, tmp_path), threading.Barrier(2), planning.plan_sweep
-    monkeypatch.setattr(planning, "plan_sweep", lambda *given: (plan_sweep(*given), both.wait(120))[0])
+    farm, both, plan_sweep = Scheduled(store, tmp_path), threading.Barrier(2), planner.plan_sweep
+    monkeypatch.setattr(planner, "plan_sweep", lambda *given: (plan_sweep(*given), both.wait(120))[0])
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: fire_due(store, lambda _: FIRST + DAY), range(2)))

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import ziglang
 
-from opfarm.toolchains.bionic import API_LEVEL, SYSTEM_HEADERS
-from opfarm.toolchains.building import SOURCES
+from opfarm.toolchains.android import API_LEVEL, SYSTEM_HEADERS
+from opfarm.toolchains.build import SOURCES
 
 OURS = SOURCES / "android"
 ZIG = Path(ziglang.__file__).with_name("zig")

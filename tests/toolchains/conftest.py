@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from opfarm.store.files import FileStore
-from opfarm.toolchains import android, building
+from opfarm.toolchains import android, build
 from opfarm_protocol.facts import DeviceFacts
 
 
@@ -48,10 +48,10 @@ def sources(monkeypatch, tmp_path):
     folder = tmp_path / "native"
     folder.mkdir()
     for name in ("runner.h", "runner_core.h", "runner_memory.c"):
-        shutil.copy(building.SOURCES / name, folder)
-    shutil.copytree(building.SOURCES / "android", folder / "android")
+        shutil.copy(build.SOURCES / name, folder)
+    shutil.copytree(build.SOURCES / "android", folder / "android")
     (folder / "fail.c").write_text("void runner_fail(const char *stage, const char *format, ...) {}\n")
     (folder / "main.c").write_text("int main(void) { return 0; }\n")
-    monkeypatch.setattr(building, "SOURCES", folder)
-    monkeypatch.setattr(building, "CORE", ("runner_memory.c", "fail.c"))
+    monkeypatch.setattr(build, "SOURCES", folder)
+    monkeypatch.setattr(build, "CORE", ("runner_memory.c", "fail.c"))
     return folder

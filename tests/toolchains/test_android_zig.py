@@ -17,7 +17,7 @@ from opfarm.bundles.bundle import Bundle
 from opfarm.errors import RuntimeFailure
 from opfarm.runtimes.litert.driver import NEWEST_VERSION
 from opfarm.runtimes.registry import runtime_named
-from opfarm.toolchains import building
+from opfarm.toolchains import build as building
 from opfarm.toolchains.linux import linux_compiler
 from opfarm.toolchains.platforms import PLATFORMS
 from opfarm.toolchains.runners import Recipe, native_runner

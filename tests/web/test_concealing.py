@@ -1,6 +1,6 @@
 from opfarm.access.tokens import Caller
 from opfarm.fleet.device import Device
-from opfarm.web.api.concealing import conceal
+from opfarm.web.api.private_fields import conceal
 from tests.sweeps.folders import DEVICES
 
 SECRETS = {"key_file": "/keys/rb3", "password_env": "PW", "work_dir": "/data/w", "power_cycle": ["pdu", "3"]}

@@ -30,7 +30,7 @@ class _Phase(NamedTuple):
     budget_ms: int
 
 
-class Loop:
+class TimingLoop:
     """Making one pins the process, so make it before the runtime starts a thread."""
 
     def __init__(self, arguments: Arguments) -> None:

@@ -10,12 +10,12 @@ from functools import partial
 from time import perf_counter_ns
 
 from .arguments import INT64_LIMIT, Arguments, whole_number
-from .loop import Loop, Steps
+from .loop import Steps, TimingLoop
 from .onnxruntime_api import PLACEMENT_API, Api, c_strings, require_library
 from .onnxruntime_providers import Provider
 from .onnxruntime_values import input_value, write_value
 from .records import PROTOCOL_VERSION, decode, encode, fail, finish, log, record
-from .tensors import Input, read_inputs
+from .tensors import InputTensor, read_inputs
 
 _FLAGS = {
     "--library": 1,
@@ -51,7 +51,7 @@ def main() -> None:
     environment_severity = max(severity, _WARNING)
     if arguments.has("--log-everything"):
         severity = environment_severity = _VERBOSE
-    loop = Loop(arguments)
+    loop = TimingLoop(arguments)
     inputs = read_inputs(arguments)
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -124,7 +124,7 @@ def _record_placement(api: Api, session: c_void_p) -> None:
         record("partition", native_backend=text("EpAssignedSubgraph_GetEpName", partition), nodes=nodes)
 
 
-def _steps(api: Api, session: c_void_p, allocator: int, inputs: list[Input]) -> Steps:
+def _steps(api: Api, session: c_void_p, allocator: int, inputs: list[InputTensor]) -> Steps:
     input_names = c_strings([tensor.name for tensor in inputs])
     values = (c_void_p * len(inputs))(*[input_value(api, allocator, tensor) for tensor in inputs])
     inputs.clear()  # Our copies would count as the model's memory.

@@ -8,7 +8,7 @@ from ctypes import c_char_p, c_int, c_int64, c_size_t
 
 from .onnxruntime_api import Api
 from .records import log
-from .tensors import DTYPE_BYTES, STRING, Input, write_output
+from .tensors import DTYPE_BYTES, STRING, InputTensor, write_output
 
 # In the order of ONNX's element types, from 1. Those that follow pack several elements into a byte.
 _DTYPES = (
@@ -18,7 +18,7 @@ _DTYPES = (
 )
 
 
-def input_value(api: Api, allocator: int, tensor: Input) -> int:
+def input_value(api: Api, allocator: int, tensor: InputTensor) -> int:
     shape = (c_int64 * len(tensor.shape))(*tensor.shape)
     element_type = _DTYPES.index(tensor.dtype) + 1
     value: int = api.get("input", "CreateTensorAsOrtValue", allocator, shape, len(shape), element_type)

@@ -19,18 +19,18 @@ DTYPE_BYTES = {
 }
 
 
-class Input(NamedTuple):
+class InputTensor(NamedTuple):
     name: str
     dtype: str
     shape: list[int]
     data: bytes
 
 
-def read_inputs(arguments: Arguments) -> list[Input]:
+def read_inputs(arguments: Arguments) -> list[InputTensor]:
     return [_read_input(*words) for words in arguments.each("--input")]
 
 
-def _read_input(name: str, dtype: str, dimensions: str, path: str) -> Input:
+def _read_input(name: str, dtype: str, dimensions: str, path: str) -> InputTensor:
     shape = [whole_number("--input", word, INT64_LIMIT) for word in dimensions.split(",") if dimensions]
     if dtype != STRING and dtype not in DTYPE_BYTES:
         fail("input", f"input {name} has the unknown dtype {dtype}")
@@ -45,7 +45,7 @@ def _read_input(name: str, dtype: str, dimensions: str, path: str) -> Input:
         fits = len(data) == math.prod(shape) * DTYPE_BYTES[dtype]
     if not fits:
         fail("input", f"{path} ({len(data)} bytes) does not fit input {name}, {dtype} [{dimensions}]")
-    return Input(name, dtype, shape, data)
+    return InputTensor(name, dtype, shape, data)
 
 
 def write_output(index: int, name: str, dtype: str, shape: Sequence[int], data: bytes | memoryview) -> None:

@@ -1,1 +1,1 @@
-"""Collation and statistics. No I/O."""
+"""Statistics, comparisons and regressions. No I/O, and nothing of any one runtime."""

@@ -193,7 +193,7 @@ def _load_between(before: str, after: str, but_ticks: int = 0) -> float | None:
 
 
 @dataclass(frozen=True)
-class Trace:
+class RoundConditions:
     """The conditions during one round."""
 
     readings: list[Reading]
@@ -202,7 +202,7 @@ class Trace:
     """By policy, in each sample."""
 
 
-def read_trace(text: str, sensors: Sensors, cpus: Sequence[int] | None = None) -> Trace:
+def read_trace(text: str, sensors: Sensors, cpus: Sequence[int] | None = None) -> RoundConditions:
     """The readings are of the policies of `cpus`."""
     head, *texts = re.split(r"^(?=at )", text, flags=re.MULTILINE)
     samples, used = list(map(Sample, texts)), sensors.on_cpus(cpus)
@@ -211,14 +211,14 @@ def read_trace(text: str, sensors: Sensors, cpus: Sequence[int] | None = None) -
         held = [p.model_copy(update={"ceiling_khz": samples[0].ceiling_khz(p)}) for p in used.policies]
         used = used.model_copy(update={"policies": held})
     readings = [sample.reading(used) for sample in samples]
-    return Trace(
+    return RoundConditions(
         [r for r in readings if (r.temperature_c, r.clock_khz, r.throttled) != (None, None, None)],
         "fixed-performance" if fixed else "cpufreq" if "held cpufreq" in head else None,
         {policy.folder: [sample.ceiling_khz(policy) for sample in samples] for policy in sensors.policies},
     )
 
 
-def ceilings_of(traces: Sequence[Trace], sensors: Sensors) -> list[ClockCeiling]:
+def ceilings_of(traces: Sequence[RoundConditions], sensors: Sensors) -> list[ClockCeiling]:
     """The ceilings under which these rounds ran."""
     fixed = any(trace.clocks_held == "fixed-performance" for trace in traces)
     found = []

@@ -37,7 +37,7 @@ _START_TESTS = 3
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NightVerdict:
     state: Literal["steady", "rerun", "worse", "open", "recovered"]
     index: int | None = None
     """The first night that was worse, or the first that was back to normal."""
@@ -60,7 +60,7 @@ class _Spread:
         return np.asarray(self.sigma**2 * inflation / nights)
 
 
-def judge(series: Series, noise: SweepNoise) -> Verdict:
+def judge(series: Series, noise: SweepNoise) -> NightVerdict:
     """Tonight's verdict. After `rerun`, add the new value to tonight's reruns and ask again."""
     _check(series, noise)
     places, _ = series.measured
@@ -73,7 +73,7 @@ def judge(series: Series, noise: SweepNoise) -> Verdict:
     if opened and (back := _recovery(series, levels, opened, spread.sigma)):
         # A short excursion stays in the history, where it teaches the sweep that nights can be flukes.
         keep_from = 0 if back[0] - min(opened) < MIN_POINTS else places[back[0]]
-        return Verdict("recovered", places[back[0]], ratio_of(back[1]), keep_from)
+        return NightVerdict("recovered", places[back[0]], ratio_of(back[1]), keep_from)
     start = max(opened, default=0)
     start += _last_improvement(levels[start:-1])
     chance = min(FALSE_ALERTS_A_MONTH / (NIGHTS_A_MONTH * noise.series_count), MAX_CHANCE)
@@ -83,11 +83,11 @@ def judge(series: Series, noise: SweepNoise) -> Verdict:
     if rise and len(series.runs(places[-1])) <= reruns:
         if len(series.nights[-1].reruns) >= MAX_RERUNS:
             return _unchanged(series)
-        return Verdict("rerun", places[start + rise[0]], ratio_of(rise[1]))
+        return NightVerdict("rerun", places[start + rise[0]], ratio_of(rise[1]))
     # Where whole nights are known to spike, a rise must tower over those flukes or outlast them.
     if rise and pooled.fluke_rate and rise[1] < pooled.fluke_height + 2 * spread.sigma:
         rise = _rise(levels[start:], _in_a_row(pooled.fluke_rate, chance), least, spread, chance)
-    return Verdict("worse", places[start + rise[0]], ratio_of(rise[1])) if rise else _unchanged(series)
+    return NightVerdict("worse", places[start + rise[0]], ratio_of(rise[1])) if rise else _unchanged(series)
 
 
 def _check(series: Series, noise: SweepNoise) -> None:
@@ -104,11 +104,11 @@ def _check(series: Series, noise: SweepNoise) -> None:
             )
 
 
-def _unchanged(series: Series) -> Verdict:
+def _unchanged(series: Series) -> NightVerdict:
     if not series.open_changes:
-        return Verdict("steady")
+        return NightVerdict("steady")
     changes = series.open_changes
-    return Verdict("open", min(c.index for c in changes), math.prod(c.ratio for c in changes))
+    return NightVerdict("open", min(c.index for c in changes), math.prod(c.ratio for c in changes))
 
 
 def _spread(series: Series, pooled: MetricNoise) -> _Spread:

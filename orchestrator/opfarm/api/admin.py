@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from opfarm.access.tokens import NewToken, Role, Token, create_token, list_tokens, revoke_token
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.options import PathLike
 from opfarm.scheduling.queue import current_user
 from opfarm.service.backups import Backup, back_up, restore
@@ -13,7 +13,7 @@ from opfarm.store.database import Store
 
 
 class Admin:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.options import PathLike
 from opfarm.errors import SpecError
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Bundles:
     """The bundle code is slow to import, so each method imports it."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
 
     def add(

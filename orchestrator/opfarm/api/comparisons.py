@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.jobs import Jobs, OnUpdate, id_of, submit_spec
-from opfarm.api.links import Link
 from opfarm.api.operations.comparisons import check_limits, compare_jobs
 from opfarm.api.operations.jobs import job_spec
 from opfarm.api.options import PathLike, RunOptions, split_run_options
@@ -29,7 +29,7 @@ class JobFailed(RuntimeFailure):
 
 
 class Comparisons:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
         self._jobs = Jobs(link)
 

@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.operations import devices
 from opfarm.api.options import PathLike
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.findings import CheckResult
 from opfarm.fleet.changes import Imported
 from opfarm.fleet.device import LOCAL, Device
 from opfarm.fleet.history import DeviceEvent
@@ -18,7 +18,7 @@ from opfarm.transports.adb.discovered import Discovered
 
 
 class Devices:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
 
     def add(
@@ -117,7 +117,7 @@ class Devices:
         """Its results stay. Its pinned host key is forgotten, and jobs that only it could run fail."""
         return self._link.call(devices.remove_device, name)
 
-    def check(self, selector: str, *, patience_s: float = 300) -> builtins.list[Finding]:
+    def check(self, selector: str, *, patience_s: float = 300) -> builtins.list[CheckResult]:
         """Run a tiny job on each match, waiting that long for a busy one. A pass ends a quarantine."""
         return self._link.call(
             devices.check_devices, devices.NewCheck.of(device=selector, patience_s=patience_s)
@@ -143,7 +143,7 @@ class Devices:
         self, name: str, command: str | None = None, *, on_wait: Callable[[str], None] = lambda _: None
     ) -> int:
         """A shell or a command on this process's standard streams, under a reservation. Gives its code."""
-        from opfarm.scheduling.visit import visit
+        from opfarm.scheduling.device_shell import visit
 
         return visit(self._link.own_store("Opening a shell"), name, command, current_user(), on_wait)
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from opfarm.analysis.comparison.model import Comparison
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.jobs import JobRef, Jobs
-from opfarm.api.links import Link
 from opfarm.api.options import PathLike
 
 
 class Exports:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._jobs = Jobs(link)
 
     def __call__(self, job: JobRef | Comparison, file: PathLike, *, format: str | None = None) -> Path:
@@ -34,6 +34,6 @@ class Exports:
 
     def schema(self) -> str:
         """The JSON Schema of a job's `json` export."""
-        from opfarm.reports.exports.document import result_schema
+        from opfarm.reports.exports import result_schema
 
         return result_schema()

@@ -10,20 +10,19 @@ from opfarm.api.bundles import Bundles
 from opfarm.api.comparisons import Comparisons
 from opfarm.api.devices import Devices
 from opfarm.api.exports import Exports
+from opfarm.api.farm_link import open_link
 from opfarm.api.jobs import Jobs, OnUpdate, submit_spec
-from opfarm.api.links import open_link
 from opfarm.api.notebook import show_in_notebooks
 from opfarm.api.operations.farm import show_status
 from opfarm.api.options import PathLike, RunOptions, as_text, local_path, split_run_options
-from opfarm.api.schedules import Schedules
-from opfarm.api.sweeps import Sweeps
+from opfarm.api.sweeps import Schedules, Sweeps
 from opfarm.errors import InfrastructureError
 from opfarm.scheduling.queue import Each, current_user
 from opfarm.service.control import FarmStatus, start_farm, stop_farm
 from opfarm_protocol.result import Result
 
 if TYPE_CHECKING:
-    from opfarm.diagnostics.findings import Finding
+    from opfarm.diagnostics.findings import CheckResult
 
 
 class Farm:
@@ -81,7 +80,7 @@ class Farm:
         listed = [files] if isinstance(files, str | os.PathLike) else files
         return import_files(self._link, [*map(local_path, listed)], model, as_text(labels))
 
-    def doctor(self, device: str | None = None, *, report: PathLike | None = None) -> "list[Finding]":
+    def doctor(self, device: str | None = None, *, report: PathLike | None = None) -> "list[CheckResult]":
         """Check this host, and a device from end to end. `report` is a zip file to write for a bug report."""
         from opfarm.diagnostics.bug_report import bug_report
         from opfarm.diagnostics.doctor import examine
@@ -101,7 +100,7 @@ class Farm:
 
     def dashboard(self) -> str:
         """A link that logs in once as this machine's admin. For a farm elsewhere, its login page."""
-        from opfarm.access.links import create_link
+        from opfarm.access.logins import create_link
         from opfarm.service.records import recorded_url
 
         if (store := self._link.store) is None:

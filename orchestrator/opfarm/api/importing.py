@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.operations.jobs import show_job
 from opfarm.api.operations.uploads import NewImport, Upload, import_uploads
 from opfarm.errors import SpecError
@@ -12,10 +12,12 @@ from opfarm.scheduling.queue import current_user
 from opfarm_protocol.result import Result
 
 
-def import_files(link: Link, paths: Sequence[Path], model: str | None, labels: Mapping[str, str]) -> Result:
+def import_files(
+    link: FarmLink, paths: Sequence[Path], model: str | None, labels: Mapping[str, str]
+) -> Result:
     if link.store:  # Read where they lie, so that a file that is refused is not kept.
-        from opfarm.api.vetting import check_labels
-        from opfarm.importing.keeping import keep_import
+        from opfarm.api.spec_checks import check_labels
+        from opfarm.importing.save_import import keep_import
 
         check_labels(labels)
         return link.call(show_job, keep_import(link.store, paths, model, labels, current_user()))
@@ -23,7 +25,7 @@ def import_files(link: Link, paths: Sequence[Path], model: str | None, labels: M
     return link.call(import_uploads, NewImport.of(files=files, model=model, labels=dict(labels)))
 
 
-def _upload(link: Link, path: Path) -> Upload:
+def _upload(link: FarmLink, path: Path) -> Upload:
     name = " ".join(os.fsencode(path.name).decode(errors="replace").splitlines())
     try:
         return Upload.of(name=name, sha256=link.files.add(path, "profile").sha256)

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.operations import jobs
 from opfarm.api.operations.jobs import Logs, NewJob
 from opfarm.api.options import PathLike
 from opfarm.api.waiting import OnUpdate as OnUpdate
 from opfarm.api.waiting import wait_for_jobs
-from opfarm.errors import SpecError
-from opfarm.scheduling.takedowns import Block
-from opfarm.suggestions import suggest
+from opfarm.errors import SpecError, suggest
+from opfarm.scheduling.model_blocks import Block
 from opfarm_protocol.result import Result, Status
 from opfarm_protocol.spec import JobSpec
 
@@ -26,7 +25,7 @@ def id_of(job: JobRef) -> str:
     return job if isinstance(job, str) else job.id
 
 
-def submit_spec(link: Link, spec: JobSpec, queueing: dict[str, Any]) -> list[Result]:
+def submit_spec(link: FarmLink, spec: JobSpec, queueing: dict[str, Any]) -> list[Result]:
     """Over a network there is always a key, so that a request whose answer was lost can be sent again."""
     new = NewJob.of(spec=spec, **queueing)
     if new.idempotency_key is None and link.store is None:
@@ -35,7 +34,7 @@ def submit_spec(link: Link, spec: JobSpec, queueing: dict[str, Any]) -> list[Res
 
 
 class Jobs:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
 
     def show(self, job: JobRef) -> Result:

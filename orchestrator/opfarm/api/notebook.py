@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 _Drawing = tuple[str, Callable[[Any, Any], Any]]
-"""A module in `reports`, and how to draw a value with it."""
+"""A module in `reports.terminal`, and how to draw a value with it."""
 
 _COLUMNS = 110
 _PAGE = '<pre style="white-space:pre;overflow-x:auto;line-height:normal">{code}</pre>'
@@ -20,22 +20,22 @@ _SWEEP = "opfarm.sweeps.report.SweepSummary"
 _ONE: dict[str, _Drawing] = {
     _RESULT: ("result", lambda m, it: m.render_results([it], 10)),
     _DEVICE: ("devices", lambda m, it: m.render_device(it)),
-    _BUNDLE: ("bundles", lambda m, it: m.render_bundle(it)),
-    _SWEEP: ("sweeps.terminal", lambda m, it: m.render_sweeps([it])),
+    _BUNDLE: ("farm", lambda m, it: m.render_bundle(it)),
+    _SWEEP: ("sweeps", lambda m, it: m.render_sweeps([it])),
     "opfarm.analysis.comparison.model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
     "opfarm.api.operations.jobs.Logs": ("lists", lambda m, it: m.render_logs(it.events, it.runners)),
-    "opfarm.service.control.FarmStatus": ("admin", lambda m, it: m.render_status(it)),
-    "opfarm.sweeps.history.browsing.History": ("sweeps.terminal", lambda m, it: m.render_history(it)),
-    "opfarm.sweeps.report.SweepReport": ("sweeps.terminal", lambda m, it: m.render_report(it)),
+    "opfarm.service.control.FarmStatus": ("farm", lambda m, it: m.render_status(it)),
+    "opfarm.sweeps.history.queries.History": ("sweeps", lambda m, it: m.render_history(it)),
+    "opfarm.sweeps.report.SweepReport": ("sweeps", lambda m, it: m.render_report(it)),
 }
 _MANY: dict[str, _Drawing] = {
     _RESULT: ("lists", lambda m, them: m.render_jobs(them)),
     _DEVICE: ("devices", lambda m, them: m.render_devices(them)),
-    _BUNDLE: ("bundles", lambda m, them: m.render_bundles(them)),
-    _SWEEP: ("sweeps.terminal", lambda m, them: m.render_sweeps(them)),
-    "opfarm.diagnostics.findings.Finding": ("lists", lambda m, them: m.render_findings(them)),
+    _BUNDLE: ("farm", lambda m, them: m.render_bundles(them)),
+    _SWEEP: ("sweeps", lambda m, them: m.render_sweeps(them)),
+    "opfarm.diagnostics.findings.CheckResult": ("lists", lambda m, them: m.render_findings(them)),
     "opfarm.fleet.history.DeviceEvent": ("devices", lambda m, them: m.render_history(them)),
-    "opfarm.sweeps.history.browsing.SeriesInfo": ("sweeps.terminal", lambda m, them: m.render_series(them)),
+    "opfarm.sweeps.history.queries.SeriesInfo": ("sweeps", lambda m, them: m.render_series(them)),
 }
 
 
@@ -63,7 +63,7 @@ def _list_forms(values: list[object]) -> dict[str, str] | None:
 def _forms(drawing: _Drawing, value: object) -> dict[str, str]:
     from rich.console import Console
 
-    from opfarm.reports.console import Trimmed
+    from opfarm.reports.terminal.console import Trimmed
 
     module, draw = drawing
     console = Console(
@@ -75,7 +75,7 @@ def _forms(drawing: _Drawing, value: object) -> dict[str, str]:
         highlight=False,
         emoji=False,
     )
-    console.print(Trimmed(draw(import_module(f"opfarm.reports.{module}"), value)))
+    console.print(Trimmed(draw(import_module(f"opfarm.reports.terminal.{module}"), value)))
     return {
         "text/plain": console.export_text(clear=False),
         "text/html": console.export_html(code_format=_PAGE, inline_styles=True),

@@ -1,4 +1,4 @@
-"""`farm.sweeps`: what `opfarm sweep` does."""
+"""`farm.sweeps` and `farm.schedules`: what `opfarm sweep` does."""
 
 import builtins
 import time
@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING
 
 from opfarm.api.bundles import Bundles
 from opfarm.api.devices import Devices
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.jobs import Jobs
-from opfarm.api.links import Link
+from opfarm.api.operations import sweeps
 from opfarm.api.operations import sweeps as operations
-from opfarm.api.options import PathLike
+from opfarm.api.options import PathLike, as_text
 from opfarm.errors import DeadlineExceeded, NotFound, SpecError
-from opfarm.sweeps.history.browsing import History, SeriesInfo
+from opfarm.scheduling.queue import current_user
+from opfarm.sweeps.history.queries import History, SeriesInfo
 from opfarm.sweeps.plan import Plan
 from opfarm.sweeps.report import Finding, Gate, SweepReport, SweepSummary
-from opfarm.sweeps.runs.starting import Started
+from opfarm.sweeps.runs.launch import Started
+from opfarm.sweeps.schedules.registry import NewSchedule, Schedule, add_schedule
 
 if TYPE_CHECKING:
-    from opfarm.sweeps.expansion.checking import SweepCheck
+    from opfarm.sweeps.expansion.file_check import SweepCheck
 
 DEFAULT_FAIL_ABOVE = 0.03
 _POLL_S = 1.0
@@ -32,12 +35,12 @@ class Sweeps:
     A sweep file and its models are read on this machine, wherever the farm is.
     """
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FarmLink) -> None:
         self._link = link
 
     def check(self, path: PathLike, *, labels: Mapping[str, str] = {}) -> "SweepCheck":
         """What a sweep file expands to. Nothing is stored or run."""
-        from opfarm.sweeps.expansion.checking import check_sweep
+        from opfarm.sweeps.expansion.file_check import check_sweep
 
         return check_sweep(Path(path), Devices(self._link).list(), Bundles(self._link).list(), labels)
 
@@ -91,7 +94,7 @@ class Sweeps:
                 still_running(summary)
                 time.sleep(_POLL_S)
         else:
-            from opfarm.sweeps.runs.advancing import follow_sweep
+            from opfarm.sweeps.runs.progress import follow_sweep
 
             follow_sweep(self._link.store, whole_id, still_running)
         return self.report(whole_id)
@@ -124,7 +127,7 @@ class Sweeps:
 
     def render(self, report: SweepReport, format: str) -> str:
         """As `--format` writes it: `text`, `markdown`, `junit`, `html` or `json`."""
-        from opfarm.reports.sweeps.formats import WRITERS
+        from opfarm.reports.sweeps.documents import WRITERS
 
         if format not in WRITERS:
             raise SpecError(f"A sweep's report has no format {format!r}.", f"Use {', '.join(WRITERS)}.")
@@ -162,7 +165,7 @@ class Sweeps:
         return self._link.call(operations.accept_changes, operations.Acceptance.of(**wanted, all=all))
 
     def _plan(self, path: PathLike, labels: Mapping[str, str]) -> Plan:
-        from opfarm.sweeps.expansion.planning import plan_sweep
+        from opfarm.sweeps.expansion.planner import plan_sweep
 
         devices, bundles = Devices(self._link).list(), Bundles(self._link).list()
         return plan_sweep(Path(path), devices, bundles, self._link.files, labels)
@@ -181,3 +184,37 @@ def _gate(baseline: str | None, fail_above: float | None) -> Gate | None:
     threshold = DEFAULT_FAIL_ABOVE if fail_above is None else fail_above
     check_fraction("fail_above", threshold)
     return Gate(label=label, value=value, fail_above=threshold)
+
+
+class Schedules:
+    def __init__(self, link: FarmLink) -> None:
+        self._link = link
+
+    def add(
+        self,
+        path: PathLike,
+        *,
+        cron: str | None = None,
+        timezone: str | None = None,
+        grace_s: float | None = None,
+        labels: Mapping[str, str] = {},
+    ) -> Schedule:
+        """Run a sweep file, which the orchestrator reads afresh at each slot, or change when it runs.
+
+        What is not given comes from the file's `schedule`; else the zone is UTC and the grace six hours.
+        """
+        from opfarm.api.spec_checks import check_labels
+
+        check_labels(as_text(labels))
+        store = self._link.own_store("Scheduling a sweep file")
+        # Links stay unresolved: `current` may point to another release tomorrow.
+        new = NewSchedule(Path(path).expanduser().absolute(), cron, timezone, grace_s, labels)
+        return add_schedule(store, new, current_user())
+
+    def list(self) -> builtins.list[Schedule]:
+        """Each with its next slot, and what became of the latest ones."""
+        return self._link.collect(sweeps.list_schedules)
+
+    def remove(self, name: str) -> Schedule:
+        """A sweep that it started runs on."""
+        return self._link.call(sweeps.remove_schedule, name)

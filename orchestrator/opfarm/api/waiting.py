@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from opfarm.api.links import Link
+from opfarm.api.farm_link import FarmLink
 from opfarm.api.operations.jobs import cancel_job, job_progress
 from opfarm.errors import DeadlineExceeded
 from opfarm.scheduling.queue import request_cancel
@@ -19,7 +19,7 @@ _FOLLOWED_AT_ONCE = 10
 
 
 def wait_for_jobs(
-    link: Link, jobs: Sequence[str], timeout_s: float | None, on_update: OnUpdate | None, cancel: bool
+    link: FarmLink, jobs: Sequence[str], timeout_s: float | None, on_update: OnUpdate | None, cancel: bool
 ) -> None:
     """Ctrl-C cancels the jobs if `cancel` says so, or if this process is running them."""
     if link.store:
@@ -53,7 +53,7 @@ def _wait_here(
 class _Poller:
     """Asks after the first few that are open, so that a thousand jobs load the server no more than ten."""
 
-    def __init__(self, link: Link, jobs: Sequence[str], on_update: OnUpdate | None) -> None:
+    def __init__(self, link: FarmLink, jobs: Sequence[str], on_update: OnUpdate | None) -> None:
         self._link = link
         self._on_update = on_update
         self.open = dict.fromkeys(jobs, 0)

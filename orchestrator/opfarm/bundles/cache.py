@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.home import cache_folder
 from opfarm.store.files import FileStore
 from opfarm.units import format_bytes
@@ -62,8 +62,8 @@ def sole_fetcher(lock_file: Path, progress: Callable[[str], None]) -> Iterator[N
 
 
 def cached_layer(
-    key: str, store: FileStore, read: Callable[[FileStore], Layer], progress: Callable[[str], None]
-) -> Layer:
+    key: str, store: FileStore, read: Callable[[FileStore], BundleLayer], progress: Callable[[str], None]
+) -> BundleLayer:
     """`key` names content that never changes. The layer's files end up in `store`."""
     root = cache_folder() / "bundles"
     cache = FileStore(root / "files")
@@ -71,7 +71,7 @@ def cached_layer(
     with sole_fetcher(entry.with_suffix(".lock"), progress):
         layer = None
         with suppress(FileNotFoundError, ValueError):
-            layer = Layer.model_validate_json(entry.read_bytes())
+            layer = BundleLayer.model_validate_json(entry.read_bytes())
         if not layer or not all(cache.has(file.sha256) for file in layer.all_files()):
             layer = read(cache)
             entry.write_text(layer.model_dump_json())

@@ -9,14 +9,13 @@ from typing import Any
 from opfarm.bundles.bundle import SYSTEM, Bundle
 from opfarm.bundles.declaration import Declaration
 from opfarm.bundles.declaration_file import read_preset
-from opfarm.bundles.layers import Layer, stack
+from opfarm.bundles.layers import BundleLayer, stack
 from opfarm.bundles.linking import device_platform
 from opfarm.bundles.sources import read_source
 from opfarm.bundles.wheels import wheel_layer
-from opfarm.errors import NotFound, SpecError
+from opfarm.errors import NotFound, SpecError, suggest
 from opfarm.store import bundles as rows
 from opfarm.store.database import Store
-from opfarm.suggestions import suggest
 from opfarm_protocol.base import Message
 from opfarm_protocol.facts import DeviceFacts
 
@@ -27,7 +26,7 @@ _NAME = r"\w[\w.+-]{0,199}"
 class _Definition(Message):
     sources: list[str]
     """As they were given."""
-    layers: list[Layer | str]
+    layers: list[BundleLayer | str]
     """A string is a pinned pip requirement."""
     default: bool = False
 
@@ -59,7 +58,7 @@ def check_bundle_name(name: str) -> None:
 def add_bundle(
     store: Store,
     name: str,
-    sources: Sequence[str | Layer],
+    sources: Sequence[str | BundleLayer],
     *,
     preset: str | None = None,
     maven_repository: str | None = None,
@@ -70,7 +69,7 @@ def add_bundle(
     if not sources:
         raise SpecError(f"Bundle {name} needs a source.", "Name a wheel, an AAR, a folder or a requirement.")
     declared = (
-        [Layer(source=f"preset {preset}", command=read_preset(preset).model_dump(mode="json"))]
+        [BundleLayer(source=f"preset {preset}", command=read_preset(preset).model_dump(mode="json"))]
         if preset
         else []
     )
@@ -137,8 +136,8 @@ def resolve_bundle(
     return Bundle(**build)
 
 
-def _check_programs(name: str, layers: Sequence[Layer | str]) -> None:
-    read = [layer for layer in layers if isinstance(layer, Layer)]
+def _check_programs(name: str, layers: Sequence[BundleLayer | str]) -> None:
+    read = [layer for layer in layers if isinstance(layer, BundleLayer)]
     command = next((layer.command for layer in reversed(read) if layer.command), None)
     if command is None or len(read) < len(layers):  # What a requirement holds is not known yet.
         return
@@ -167,7 +166,7 @@ def _find_default(
     raise SpecError(f"The default bundle's name, {name}, is taken.", f"Run `opfarm bundle remove {name}`.")
 
 
-def _read_default(source: str, store: Store, progress: Progress) -> Layer | str:
+def _read_default(source: str, store: Store, progress: Progress) -> BundleLayer | str:
     if re.fullmatch(r"[\w.-]+==[\w.+]+", source):  # Unchecked, so that a cached one needs no network.
         return source
     # The current folder may well hold a checkout that is named like the package.
@@ -189,7 +188,7 @@ def _describe(name: str, stored: dict[str, Any], added_at: float, builds: dict[s
         components |= bundle.components
     platforms = {platform for layer in layers for platform in layer.platforms()}
     platforms |= {
-        platform for b in built.values() for platform in Layer(source=name, files=b.files).platforms()
+        platform for b in built.values() for platform in BundleLayer(source=name, files=b.files).platforms()
     }
     return BundleInfo(
         name=name,
@@ -203,9 +202,9 @@ def _describe(name: str, stored: dict[str, Any], added_at: float, builds: dict[s
     )
 
 
-def _unfetched(pinned: str) -> Layer:
+def _unfetched(pinned: str) -> BundleLayer:
     name, _, version = pinned.partition("==")
-    return Layer(source=pinned, components={name: version})
+    return BundleLayer(source=pinned, components={name: version})
 
 
 def _unknown(store: Store, name: str) -> SpecError:

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from opfarm.errors import suggest
 from opfarm.runtimes.registry import RUNTIMES, all_runtimes
-from opfarm.suggestions import suggest
 
 LISTED_TIMES = {"times-us": 1, "times-ms": 1000}
 """The formats of an output that lists one time a line, each with the microseconds in its unit."""

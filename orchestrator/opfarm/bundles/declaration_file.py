@@ -7,10 +7,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from opfarm.bundles.declaration import Declaration, Profiled, Section
-from opfarm.errors import SpecError
-from opfarm.formats.yaml_nodes import Node, read_yaml
+from opfarm.errors import SpecError, suggest
+from opfarm.formats.yaml_nodes import YamlNode, read_yaml
 from opfarm.runtimes.registry import all_runtimes
-from opfarm.suggestions import suggest
 
 _MERGED = ("environment", "options", "backends")
 _SEE_DOCS = "docs/bundles.md describes the file."
@@ -70,7 +69,7 @@ class _Document:
         where = f", line {self._lines[known]}" if known else ""
         return SpecError(f"{self._label}{where}: {cause}.", hint)
 
-    def _plain(self, node: Node, place: Place) -> Any:
+    def _plain(self, node: YamlNode, place: Place) -> Any:
         self._lines[place] = node.line
         if isinstance(node.value, list):
             return [self._plain(item, (*place, index)) for index, item in enumerate(node.value)]

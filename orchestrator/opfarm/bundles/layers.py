@@ -13,7 +13,7 @@ from opfarm_protocol.base import Message
 from opfarm_protocol.facts import DeviceFacts
 
 
-class Layer(Message):
+class BundleLayer(Message):
     source: str
     files: list[BundleFile] = []
     """For every platform that the source holds, so a name may come more than once."""
@@ -29,7 +29,7 @@ class Layer(Message):
         return sorted({file_platform(file) for file in _native(self.all_files())})
 
 
-def stack(name: str, layers: Sequence[Layer], facts: DeviceFacts) -> Bundle:
+def stack(name: str, layers: Sequence[BundleLayer], facts: DeviceFacts) -> Bundle:
     """Later layers win. One with nothing for this device is passed over only if another stands in for it."""
     same_arch = [file for layer in layers for file in layer.all_files() if file.arch == facts.arch]
     if own_loader(same_arch):
@@ -64,7 +64,7 @@ def _native(files: Sequence[BundleFile]) -> list[BundleFile]:
     return [file for file in files if (file.arch or file.libc) and file.arch != "hexagon"]
 
 
-def _files_for(layer: Layer, facts: DeviceFacts) -> list[BundleFile]:
+def _files_for(layer: BundleLayer, facts: DeviceFacts) -> list[BundleFile]:
     def preference(target: str) -> tuple[bool, bool, tuple[int, ...]]:
         files = layer.targets[target]
         stub = f"{facts.hexagon or 'v?'}stub.so"
@@ -80,7 +80,7 @@ def _files_for(layer: Layer, facts: DeviceFacts) -> list[BundleFile]:
 
 
 def _replaces(
-    component: Component, layer: Layer, chosen: Sequence[BundleFile], earlier: dict[str, str | None]
+    component: Component, layer: BundleLayer, chosen: Sequence[BundleFile], earlier: dict[str, str | None]
 ) -> bool:
     """Releases never mix. Further files of the same one, such as headers or a signed Skel, join it."""
     if component.name not in earlier:
@@ -93,7 +93,9 @@ def _replaces(
     return distrusted and any(re.fullmatch(component.library, file.name) for file in chosen)
 
 
-def _has_stand_in(layer: Layer, files: dict[str, BundleFile], components: dict[str, str | None]) -> bool:
+def _has_stand_in(
+    layer: BundleLayer, files: dict[str, BundleFile], components: dict[str, str | None]
+) -> bool:
     if layer.components:
         return layer.components.items() <= components.items()
     return all(file.name in files for file in _native(layer.all_files()))

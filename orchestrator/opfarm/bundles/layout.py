@@ -1,6 +1,7 @@
-"""Turns a source's own layout into a bundle's."""
+"""Turns a source's own layout, such as a wheel's or the QAIRT SDK's, into a bundle's."""
 
 import filecmp
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,22 +10,89 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
-from opfarm.bundles import qairt
 from opfarm.bundles.archives import DEB_CONTROL
 from opfarm.bundles.binaries import Binary, read_binary
 from opfarm.bundles.bundle import BundleFile
 from opfarm.bundles.components import Package, all_components, find_versions, search_bytes
 from opfarm.bundles.declaration_file import read_declaration
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.bundles.linking import LOADER
-from opfarm.bundles.trees import Tree, without_wrappers
 from opfarm.errors import SpecError
 from opfarm.store.files import FileStore
 
+Tree = dict[str, Path]
+"""Real files, by their paths in a source."""
+
+_MAX_HOPS = 40
+_TARGET = r"(?P<target>(?:x86_64|aarch64|arm)-(?:android|(?:oe-)?linux|ubuntu)[^/]*)"
+# The rest is converters, examples, SNPE, and builds for Windows and QNX: gigabytes that no job uses.
+_WANTED = (
+    rf"lib/{_TARGET}/lib(?!Snpe|SNPE|Py)[^/]*\.so[.\d]*",
+    rf"bin/{_TARGET}/qnn-(?:profile-viewer|net-run|context-binary-generator)",
+    r"lib/hexagon-v\d+/unsigned/libQnn\w+Skel\.so",
+    r"include/QNN/.*",
+)
 DECLARATION = "bundle.yaml"
 _PYTHON_MODULE = r"\.(cpython-|abi3\.|pypy)|^libpywrap|^_pywrap"
 _IGNORED = r"(^|/)(gconv|\.build-id|[^/]+\.dSYM)/|\.debug$|4j_jni\.so$"
 _WHEEL_METADATA = r"[^/]+\.dist-info/METADATA"
+
+
+def list_tree(root: Path) -> Tree:
+    """An unpacked system root's links never lead to this host's files, which would pass for its own."""
+    root = root.resolve()
+    confined = (root / "usr").is_dir()
+    return dict(_walk(root, "", root if confined else None, frozenset([root])))
+
+
+def without_wrappers(tree: Tree) -> Tree:
+    """Drops the folders that only wrap the content, as in `qairt/2.40.0/lib/…`."""
+    while len(tops := {name.partition("/")[0] for name in tree}) == 1:
+        if tops & {"lib", "bin", "dsp", "include", "headers", "share", "jni"} or tops & tree.keys():
+            break
+        tree = {name.partition("/")[2]: path for name, path in tree.items()}
+    return tree
+
+
+def _walk(folder: Path, prefix: str, jail: Path | None, above: frozenset[Path]) -> Iterator[tuple[str, Path]]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith((".git", "._", ".DS_Store", "__MACOSX", "__pycache__")):
+            continue
+        real = _follow(entry, jail)
+        if real is None:
+            continue
+        if real.is_file():
+            yield prefix + entry.name, real
+        elif real.is_dir() and not any(walked.is_relative_to(real) for walked in above):
+            yield from _walk(real, f"{prefix}{entry.name}/", jail, above | {real})
+
+
+def _follow(path: Path, jail: Path | None) -> Path | None:
+    for _ in range(_MAX_HOPS):
+        if not path.is_symlink():
+            return path if jail is None or path.is_relative_to(jail) else None
+        target = path.readlink()
+        path = jail / target.relative_to("/") if jail and target.is_absolute() else path.parent / target
+        path = Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
+    return None
+
+
+def is_sdk(tree: Tree) -> bool:
+    return any(re.fullmatch(r"lib/hexagon-v\d+/unsigned/.*", name) for name in tree) or (
+        "sdk.yaml" in tree and any(re.fullmatch(rf"lib/{_TARGET}/libQnn.*", name) for name in tree)
+    )
+
+
+def sdk_targets(tree: Tree) -> dict[str, str | None]:
+    """The files worth keeping, each with the target that it was built for, if it has one."""
+    matches = (re.fullmatch(pattern, name) for name in tree for pattern in _WANTED)
+    return {found[0]: found.groupdict().get("target") for found in matches if found}
+
+
+def sdk_version(tree: Tree) -> str | None:
+    text = tree["sdk.yaml"].read_text(errors="replace") if "sdk.yaml" in tree else ""
+    found = re.search(r"^\s*version:\s*[\"']?v?(\d+\.\d+(?:\.\d+)?)", text, re.MULTILINE)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -36,7 +104,7 @@ class _Placed:
     target: str | None = None
 
 
-def read_layer(source: str, tree: Tree, store: FileStore, package: Package | None = None) -> Layer:
+def read_layer(source: str, tree: Tree, store: FileStore, package: Package | None = None) -> BundleLayer:
     """Copies what is worth keeping into `store`."""
     tree = without_wrappers(tree)
     tree = {DECLARATION if name == "bundle.yml" else name: path for name, path in tree.items()}
@@ -48,8 +116,8 @@ def read_layer(source: str, tree: Tree, store: FileStore, package: Package | Non
         )
     binaries = {item.name: (item.path, item.binary) for item in placed if item.binary}
     versions = find_versions([item.name for item in placed], binaries, package or _own_package(tree))
-    layer = Layer(source=source, components=versions)
-    if qairt.is_sdk(tree) and (version := qairt.sdk_version(tree)):
+    layer = BundleLayer(source=source, components=versions)
+    if is_sdk(tree) and (version := sdk_version(tree)):
         layer.components["qnn"] = version
     if DECLARATION in tree:
         label = source if source.endswith((".yaml", ".yml")) else f"{DECLARATION} in {source}"
@@ -61,7 +129,7 @@ def read_layer(source: str, tree: Tree, store: FileStore, package: Package | Non
 
 
 def _place_all(tree: Tree) -> Iterator[_Placed]:
-    targets = qairt.sdk_targets(tree) if qairt.is_sdk(tree) else dict.fromkeys(tree)
+    targets = sdk_targets(tree) if is_sdk(tree) else dict.fromkeys(tree)
     is_wheel = any(re.fullmatch(_WHEEL_METADATA, origin) for origin in tree)
     for origin, target in targets.items():
         path, basename = tree[origin], PurePosixPath(origin).name

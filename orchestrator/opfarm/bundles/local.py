@@ -4,14 +4,13 @@ from pathlib import Path
 
 from opfarm.bundles.archives import is_archive, unpack
 from opfarm.bundles.components import Package
-from opfarm.bundles.layers import Layer
-from opfarm.bundles.layout import DECLARATION, read_layer
-from opfarm.bundles.trees import list_tree
+from opfarm.bundles.layers import BundleLayer
+from opfarm.bundles.layout import DECLARATION, list_tree, read_layer
 from opfarm.errors import SpecError
 from opfarm.store.files import FileStore
 
 
-def read_local(source: str, path: Path, store: FileStore, package: Package | None = None) -> Layer:
+def read_local(source: str, path: Path, store: FileStore, package: Package | None = None) -> BundleLayer:
     try:
         if path.is_dir():
             return read_layer(source, list_tree(path), store)

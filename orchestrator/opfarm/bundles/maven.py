@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 
 from opfarm.bundles.cache import DownloadMeter, cached_layer
 from opfarm.bundles.components import Package
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.bundles.local import read_local
 from opfarm.errors import InfrastructureError, OpfarmError, SpecError
 from opfarm.store.files import FileStore
@@ -32,7 +32,7 @@ _BY_HAND = "or download the AAR yourself and add the file"
 
 
 @dataclass(frozen=True)
-class Artifact:
+class MavenArtifact:
     group: str
     name: str
     version: str
@@ -50,22 +50,22 @@ class Artifact:
         return bool(re.fullmatch(_GOOGLES_GROUPS, self.group))
 
 
-def parse_coordinates(text: str) -> Artifact:
+def parse_coordinates(text: str) -> MavenArtifact:
     found = re.fullmatch(COORDINATES, text, re.ASCII)
     if not found or re.search(r"SNAPSHOT$|\+$|^(LATEST|RELEASE)$", found[3]):
         raise SpecError(
             f"{text!r} does not name one release in a Maven repository.",
             "Write group:artifact:version, such as com.qualcomm.qti:qnn-runtime:2.42.0.",
         )
-    return Artifact(*found.groups())
+    return MavenArtifact(*found.groups())
 
 
 def maven_layer(
-    artifact: Artifact, repository: str | None, store: FileStore, progress: Callable[[str], None]
-) -> Layer:
+    artifact: MavenArtifact, repository: str | None, store: FileStore, progress: Callable[[str], None]
+) -> BundleLayer:
     base = _chosen_repository(artifact, repository)
 
-    def download(cache: FileStore) -> Layer:
+    def download(cache: FileStore) -> BundleLayer:
         progress(f"Fetching {artifact}")
         with cache.scratch() as scratch:
             aar = Path(scratch, artifact.file_name)
@@ -78,7 +78,7 @@ def maven_layer(
     return cached_layer(f"{artifact} {base}", store, download, progress)
 
 
-def _chosen_repository(artifact: Artifact, given: str | None) -> str | None:
+def _chosen_repository(artifact: MavenArtifact, given: str | None) -> str | None:
     """One repository often mirrors both Google's and Central, so Central's settings serve for either."""
     place = (
         given
@@ -134,7 +134,7 @@ def _mirror(repository_id: str) -> str | None:
     return None if mirror.findtext("{*}id") in logins or "${" in url else url
 
 
-def _fetch_by_default(artifact: Artifact, aar: Path, progress: Callable[[str], None]) -> None:
+def _fetch_by_default(artifact: MavenArtifact, aar: Path, progress: Callable[[str], None]) -> None:
     """From Maven Central, or with `mvn` where its settings know of a way that opfarm cannot take."""
     settings, mvn = _maven_settings(), shutil.which("mvn")
     mirrored = _mirror_entry(settings, "central") is not None
@@ -157,7 +157,7 @@ def _fetch_by_default(artifact: Artifact, aar: Path, progress: Callable[[str], N
             raise error from None
 
 
-def _default_repository(artifact: Artifact) -> str:
+def _default_repository(artifact: MavenArtifact) -> str:
     if artifact.is_googles:
         raise SpecError(
             f"{artifact} is in Google's Maven repository, whose address is not set.",
@@ -169,7 +169,7 @@ def _default_repository(artifact: Artifact) -> str:
     return str(MAVEN_CENTRAL_URL)
 
 
-def _fetch(artifact: Artifact, base: str, aar: Path, progress: Callable[[str], None]) -> None:
+def _fetch(artifact: MavenArtifact, base: str, aar: Path, progress: Callable[[str], None]) -> None:
     url = f"{base}/{artifact.group.replace('.', '/')}/{artifact.name}/{artifact.version}/{artifact.file_name}"
     meter = DownloadMeter(str(artifact), progress)
     if not _download(url, aar, meter, absent=(404,)):
@@ -194,7 +194,7 @@ def _fetch(artifact: Artifact, base: str, aar: Path, progress: Callable[[str], N
 
 def _download(url: str, target: Path, meter: DownloadMeter, absent: tuple[int, ...]) -> bool:
     """False if the repository has no such file, which it says with one of the statuses in `absent`."""
-    from opfarm.tls import default_tls_context
+    from opfarm.network import default_tls_context
 
     request = urllib.request.Request(url, headers={"User-Agent": "opfarm"})
     try:
@@ -218,7 +218,7 @@ def _download(url: str, target: Path, meter: DownloadMeter, absent: tuple[int, .
     return True
 
 
-def _fetch_with_mvn(mvn: str, artifact: Artifact, aar: Path, progress: Callable[[str], None]) -> None:
+def _fetch_with_mvn(mvn: str, artifact: MavenArtifact, aar: Path, progress: Callable[[str], None]) -> None:
     progress(f"Asking mvn for {artifact}, which can take minutes")
     aar.unlink(missing_ok=True)
     argv = [mvn, "--batch-mode", "--quiet", "--strict-checksums", "dependency:copy"]

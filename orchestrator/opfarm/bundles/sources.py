@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.bundles.local import read_local
 from opfarm.bundles.maven import maven_layer, parse_coordinates
 from opfarm.bundles.wheels import pin
@@ -25,7 +25,7 @@ def is_local(source: str) -> bool:
 
 def read_source(
     source: str, store: FileStore, maven_repository: str | None, progress: Callable[[str], None]
-) -> Layer | str:
+) -> BundleLayer | str:
     """A pip requirement comes back pinned, since its files depend on the device."""
     if source.startswith("pip:"):
         return pin(_requirement(source.removeprefix("pip:")))

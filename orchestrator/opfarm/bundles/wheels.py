@@ -17,7 +17,7 @@ from packaging.version import Version
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.cache import cached_layer, sole_fetcher
 from opfarm.bundles.components import all_components
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.bundles.layout import read_layer
 from opfarm.bundles.linking import device_platform
 from opfarm.bundles.local import read_local
@@ -66,7 +66,9 @@ def _pinned(name: str, version: str) -> str:
     return f"{name}=={version}"
 
 
-def wheel_layer(pinned: str, facts: DeviceFacts, store: FileStore, progress: Callable[[str], None]) -> Layer:
+def wheel_layer(
+    pinned: str, facts: DeviceFacts, store: FileStore, progress: Callable[[str], None]
+) -> BundleLayer:
     platforms = _platform_tags(facts)
     name, _, version = pinned.partition("==")
     installed = _installed(name, version)
@@ -77,7 +79,7 @@ def wheel_layer(pinned: str, facts: DeviceFacts, store: FileStore, progress: Cal
             f"{pinned} {record}", store, lambda cache: _read_installed(installed, cache), progress
         )
 
-    def download(cache: FileStore) -> Layer:
+    def download(cache: FileStore) -> BundleLayer:
         progress(f"Fetching {pinned} for {device_platform(facts)}")
         with cache.scratch() as scratch:
             for _ in run_pip(["download", "--no-deps", "--dest", scratch, pinned], platforms, progress):
@@ -133,7 +135,7 @@ def _installed(name: str, version: str) -> metadata.Distribution | None:
     return next((each for each in found if Version(each.version) == Version(version)), None)
 
 
-def _read_installed(distribution: metadata.Distribution, store: FileStore) -> Layer:
+def _read_installed(distribution: metadata.Distribution, store: FileStore) -> BundleLayer:
     listed = {file.as_posix(): Path(str(file.locate())) for file in distribution.files or ()}
     tree = {name: path for name, path in listed.items() if not name.startswith("..") and path.is_file()}
     return read_layer(f"{canonicalize_name(distribution.name)}=={distribution.version}", tree, store)

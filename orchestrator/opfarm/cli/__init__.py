@@ -9,22 +9,10 @@ from collections.abc import Sequence
 
 import click
 
-from opfarm.cli import (
-    admin,
-    bundle,
-    compare,
-    completion,
-    dashboard,
-    demo,
-    device,
-    doctor,
-    export,
-    importing,
-    job,
-    run,
-    service,
-    sweep,
-)
+from opfarm.cli import admin, bundle, compare, completion, device, import_export, job, run, service, sweep
+from opfarm.cli import admin as doctor
+from opfarm.cli import run as demo
+from opfarm.cli import service as dashboard
 from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_error
 from opfarm.errors import OpfarmError
 
@@ -42,8 +30,15 @@ def opfarm() -> None:
 
 
 for _command in (
-    *(demo.demo, run.run, run.submit, importing.import_, job.job, device.device, bundle.bundle),
-    *(doctor.doctor, completion.completion, dashboard.dashboard, compare.compare, sweep.sweep, export.export),
+    *(demo.demo, run.run, run.submit, import_export.import_, job.job, device.device, bundle.bundle),
+    *(
+        doctor.doctor,
+        completion.completion,
+        dashboard.dashboard,
+        compare.compare,
+        sweep.sweep,
+        import_export.export,
+    ),
     *service.COMMANDS,
     *admin.COMMANDS,
 ):

@@ -1,4 +1,4 @@
-"""`opfarm token`, `backup`, `restore` and `prune`."""
+"""`opfarm token`, `backup`, `restore`, `prune` and `doctor`."""
 
 import re
 from datetime import timedelta
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from opfarm.cli.output import json_option, note, open_farm, show
+from opfarm.cli import completion
+from opfarm.cli.output import EXIT_FAILED, json_option, note, open_farm, show
 
 if TYPE_CHECKING:
     from opfarm.access.tokens import Role
@@ -58,7 +59,7 @@ def list_(as_json: bool) -> None:
     Example:
       opfarm token list
     """
-    from opfarm.reports.admin import render_tokens
+    from opfarm.reports.terminal.farm import render_tokens
 
     tokens = open_farm().admin.list_tokens()
     show(tokens, as_json, lambda: render_tokens(tokens))
@@ -96,7 +97,7 @@ def prune(older_than: timedelta, dry_run: bool, as_json: bool) -> None:
     Example:
       opfarm prune --older-than 30d --dry-run
     """
-    from opfarm.reports.admin import render_pruned
+    from opfarm.reports.terminal.farm import render_pruned
 
     done = open_farm().admin.prune(older_than, dry_run=dry_run)
     show(done, as_json, lambda: render_pruned(done))
@@ -112,7 +113,7 @@ def backup(file: str, as_json: bool) -> None:
     Example:
       opfarm backup farm.zip
     """
-    from opfarm.reports.admin import render_backup
+    from opfarm.reports.terminal.farm import render_backup
 
     made = open_farm().admin.backup(file)
     show(made, as_json, lambda: render_backup("Backed up", made))
@@ -128,10 +129,42 @@ def restore(file: str, as_json: bool) -> None:
     Example:
       OPFARM_HOME=new-home opfarm restore farm.zip
     """
-    from opfarm.reports.admin import render_backup
+    from opfarm.reports.terminal.farm import render_backup
 
     read = open_farm().admin.restore(file)
     show(read, as_json, lambda: render_backup("Restored", read))
 
 
 COMMANDS = (token, prune, backup, restore)
+
+
+@click.command()
+@click.argument("name", metavar="[DEVICE]", required=False, shell_complete=completion.devices)
+@click.option("--device", metavar="NAME", help="The same as DEVICE.")
+@click.option(
+    "--report",
+    metavar="FILE",
+    type=click.Path(),
+    help="Also write a zip of facts, sensors and logs for a bug report. It has no serials or addresses.",
+)
+@json_option
+def doctor(name: str | None, device: str | None, report: str | None, as_json: bool) -> None:
+    """Check this host and a device from end to end.
+
+    Each finding says how to mend it. The exit code is 1 if one of them stops jobs from running.
+
+    \b
+    Example:
+      opfarm doctor rb3
+      opfarm doctor s24 --report s24.zip
+    """
+    from opfarm.reports.terminal.lists import render_findings
+
+    if name and device and name != device:
+        raise click.UsageError("Name one device.")
+    findings = open_farm().doctor(name or device, report=report)
+    show(findings, as_json, lambda: render_findings(findings))
+    if report:
+        click.echo(f"Wrote {report}.", err=True)
+    if any(finding.status == "failed" for finding in findings):
+        click.get_current_context().exit(EXIT_FAILED)

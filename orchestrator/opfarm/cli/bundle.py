@@ -45,7 +45,7 @@ def add(
     Example:
       opfarm bundle add new-sdk onnxruntime==1.32.0 onnxruntime-qnn==2.7.0 ~/qairt/2.52.0
     """
-    from opfarm.reports.bundles import render_bundle
+    from opfarm.reports.terminal.farm import render_bundle
 
     added = open_farm().bundles.add(
         name, *sources, preset=preset, maven_repository=maven_repository, progress=note
@@ -77,7 +77,7 @@ def build_runner(runtime: str, platform: str, output: str | None, as_json: bool)
     Example:
       opfarm bundle build-runner onnxruntime --for android-arm64 -o opfarm-onnxruntime-runner
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     written = open_farm().bundles.build_runner(runtime, platform, output, progress=note)
     needs = f" It needs glibc {written.min_glibc} or later." if written.min_glibc else ""
@@ -95,7 +95,7 @@ def list_(as_json: bool) -> None:
     Example:
       opfarm bundle list
     """
-    from opfarm.reports.bundles import render_bundles
+    from opfarm.reports.terminal.farm import render_bundles
 
     bundles = open_farm().bundles.list()
     show([each.model_dump(exclude={"builds"}) for each in bundles], as_json, lambda: render_bundles(bundles))
@@ -111,7 +111,7 @@ def show_(name: str, as_json: bool) -> None:
     Example:
       opfarm bundle show ort-1.22
     """
-    from opfarm.reports.bundles import render_bundle
+    from opfarm.reports.terminal.farm import render_bundle
 
     found = open_farm().bundles.show(name)
     show(found, as_json, lambda: render_bundle(found))
@@ -127,7 +127,7 @@ def remove(name: str, as_json: bool) -> None:
     Example:
       opfarm bundle remove ort-1.22
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     removed = open_farm().bundles.remove(name)
     show(removed, as_json, lambda: plain(f"Removed {removed.name}."))

@@ -77,9 +77,9 @@ def compare(
       opfarm compare 4f2a91c0 b7e3d215
     """
     from opfarm.api.comparisons import JobFailed
-    from opfarm.reports.comparison import render_comparison
     from opfarm.reports.exports.files import check_page_name
-    from opfarm.reports.progress import ProgressDisplay
+    from opfarm.reports.terminal.comparison import render_comparison
+    from opfarm.reports.terminal.progress import ProgressDisplay
 
     if output is not None:
         check_page_name(output)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opfarm.cli import completion, device_holds
+from opfarm.cli import completion, device_reservations
 from opfarm.cli.output import json_option, open_farm, show
 from opfarm.cli.parameters import pairs_option, parse_size, stacked
 
@@ -105,7 +105,7 @@ def add(name: str, url: str, as_json: bool, **settings: Any) -> None:
     Example:
       opfarm device add s24 adb://R5CX10ABCDE --tag rack=2
     """
-    from opfarm.reports.devices import render_device
+    from opfarm.reports.terminal.devices import render_device
 
     given = {key: value for key, value in settings.items() if value is not None}
     added = open_farm().devices.add(name, url, prompts=_prompts(), **given)
@@ -123,7 +123,7 @@ def import_(file: str, dry_run: bool, as_json: bool) -> None:
     Example:
       opfarm device import lab.csv --dry-run
     """
-    from opfarm.reports.devices import render_import
+    from opfarm.reports.terminal.devices import render_import
 
     report = open_farm().devices.import_file(file, dry_run=dry_run)
     show(report, as_json, lambda: render_import(report, dry_run))
@@ -143,7 +143,7 @@ def set_(name: str, as_json: bool, **settings: Any) -> None:
     Example:
       opfarm device set rb3 --tag rack=3 --power-cycle 'uhubctl -l 1-1 -p 2 -a cycle'
     """
-    from opfarm.reports.devices import render_device
+    from opfarm.reports.terminal.devices import render_device
 
     changed = open_farm().devices.set(name, **settings)
     show(changed, as_json, lambda: render_device(changed))
@@ -164,7 +164,7 @@ def replace(name: str, url: str, as_json: bool, **settings: Any) -> None:
     Example:
       opfarm device replace s24 adb://R5CX20FGHIJ
     """
-    from opfarm.reports.devices import render_device
+    from opfarm.reports.terminal.devices import render_device
 
     replaced = open_farm().devices.replace(name, url, prompts=_prompts(), **settings)
     show(replaced, as_json, lambda: render_device(replaced))
@@ -180,7 +180,7 @@ def list_(selector: str | None, as_json: bool) -> None:
     Example:
       opfarm device list 'soc=SM8650|SM8750'
     """
-    from opfarm.reports.devices import render_devices
+    from opfarm.reports.terminal.devices import render_devices
 
     devices = open_farm().devices.list(selector)
     show(devices, as_json, lambda: render_devices(devices))
@@ -196,7 +196,7 @@ def show_(name: str, as_json: bool) -> None:
     Example:
       opfarm device show rb3
     """
-    from opfarm.reports.devices import render_device
+    from opfarm.reports.terminal.devices import render_device
 
     found = open_farm().devices.show(name)
     show(found, as_json, lambda: render_device(found))
@@ -212,7 +212,7 @@ def discover(server: str | None, as_json: bool) -> None:
     Example:
       opfarm device discover
     """
-    from opfarm.reports.devices import render_discovered
+    from opfarm.reports.terminal.devices import render_discovered
 
     found = open_farm().devices.discover(server)
     show(found, as_json, lambda: render_discovered(found))
@@ -228,11 +228,11 @@ def remove(name: str, as_json: bool) -> None:
     Example:
       opfarm device remove rb3
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     removed = open_farm().devices.remove(name)
     show(removed, as_json, lambda: plain(f"Removed {removed.name}."))
 
 
-for _command in device_holds.COMMANDS:
+for _command in device_reservations.COMMANDS:
     device.add_command(_command)

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from opfarm.cli import completion
-from opfarm.cli.following import follow, show_queued
 from opfarm.cli.output import exit_unless_succeeded, json_option, note, open_farm, show, show_results
 from opfarm.cli.parameters import pairs_option
+from opfarm.cli.run import follow, show_queued
 
 _job_argument = click.argument("job_id", metavar="JOB", shell_complete=completion.jobs)
 _STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"]
@@ -49,7 +49,7 @@ def list_(as_json: bool, **filters: Any) -> None:
     Example:
       opfarm job list --device rb3 --limit 10
     """
-    from opfarm.reports.lists import render_jobs
+    from opfarm.reports.terminal.lists import render_jobs
 
     jobs = open_farm().jobs.list(**filters)
     show([result.brief() for result in jobs], as_json, lambda: render_jobs(jobs))
@@ -81,7 +81,7 @@ def logs(job_id: str, as_json: bool) -> None:
     Example:
       opfarm job logs 3f2a
     """
-    from opfarm.reports.lists import render_logs
+    from opfarm.reports.terminal.lists import render_logs
 
     found = open_farm().jobs.logs(job_id)
     show(found, as_json, lambda: render_logs(found.events, found.runners))
@@ -124,7 +124,7 @@ def fetch(job_id: str, output: str | None, as_json: bool) -> None:
     Example:
       opfarm job fetch 3f2a -o raw
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     farm = open_farm()
     result = farm.jobs.show(job_id)
@@ -146,7 +146,7 @@ def cancel(job_id: str, as_json: bool) -> None:
     Example:
       opfarm job cancel 3f2a
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     result = open_farm().jobs.cancel(job_id)
     said = "is cancelled" if result.status == "cancelled" else f"had already {result.status}"
@@ -176,7 +176,7 @@ def blocked(as_json: bool) -> None:
     Example:
       opfarm job blocked
     """
-    from opfarm.reports.lists import render_blocks
+    from opfarm.reports.terminal.lists import render_blocks
 
     blocks = open_farm().jobs.blocked()
     show(blocks, as_json, lambda: render_blocks(blocks))
@@ -192,7 +192,7 @@ def unblock(model: str, as_json: bool) -> None:
     Example:
       opfarm job unblock resnet50.onnx
     """
-    from opfarm.reports.console import plain
+    from opfarm.reports.terminal.console import plain
 
     lifted = open_farm().jobs.unblock(model)
     show(lifted, as_json, lambda: plain("\n".join(f"{block.model} may run again." for block in lifted)))

@@ -34,7 +34,7 @@ def show(value: Any, as_json: bool, render: "Callable[[], RenderableType]") -> N
 
         click.echo(to_json(value, indent=2, inf_nan_mode="null"))
     else:
-        from opfarm.reports.console import Trimmed, console
+        from opfarm.reports.terminal.console import Trimmed, console
 
         console().print(Trimmed(render()))
 
@@ -56,7 +56,7 @@ def show_error(kind: str, message: str, hint: str | None, *, as_json: bool, quie
 def show_results(
     results: "Sequence[Result]", as_json: bool, *, as_list: bool = False, ops: int | None = 10
 ) -> None:
-    from opfarm.reports.result import render_results
+    from opfarm.reports.terminal.result import render_results
 
     show(list(results) if as_list else results[0], as_json, lambda: render_results(results, ops))
 

@@ -1,11 +1,19 @@
-"""`opfarm run` and `submit`."""
+"""`opfarm run`, `submit` and `demo`, which queue jobs and follow them to their end."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from opfarm.cli.following import follow, show_queued
-from opfarm.cli.output import exit_unless_succeeded, json_option, open_farm
+from opfarm.cli.output import (
+    EXIT_INTERRUPTED,
+    exit_unless_succeeded,
+    json_option,
+    note,
+    open_farm,
+    show,
+    show_results,
+)
 from opfarm.cli.run_options import run_options
 
 if TYPE_CHECKING:
@@ -15,6 +23,41 @@ if TYPE_CHECKING:
 _each_option = click.option(
     "--each", type=click.Choice(["device", "soc"]), help="One job for each match, or each SoC."
 )
+
+
+def follow(
+    farm: "Farm",
+    jobs: "Sequence[Result]",
+    as_json: bool,
+    *,
+    cancel: bool,
+    as_list: bool = False,
+    timeout_s: float | None = None,
+) -> "list[Result]":
+    """Show progress until the jobs end, then their results."""
+    from opfarm.reports.terminal.progress import ProgressDisplay
+
+    try:
+        with ProgressDisplay(several=len(jobs) > 1) as display:
+            results = farm.jobs.wait_all(
+                jobs, on_update=display.show, cancel_on_interrupt=cancel, timeout_s=timeout_s
+            )
+    except KeyboardInterrupt:
+        show_results([farm.jobs.show(job) for job in jobs], as_json, as_list=as_list)
+        click.get_current_context().exit(EXIT_INTERRUPTED)
+    show_results(results, as_json, as_list=as_list)
+    return results
+
+
+def show_queued(farm: "Farm", jobs: "Sequence[Result]", as_json: bool, *, as_list: bool = False) -> None:
+    from opfarm.reports.terminal.lists import render_jobs
+
+    show(list(jobs) if as_list else jobs[0], as_json, lambda: render_jobs(jobs))
+    for notice in jobs[0].warnings:
+        note(f"Warning: {notice.message}")
+    if not farm.status().up:
+        cure = "on the orchestrator" if farm.url else f"or `opfarm job wait {jobs[0].id}`"
+        note(f"Warning: no farm is running, so this waits for `opfarm up` {cure}.")
 
 
 @click.command()
@@ -56,3 +99,32 @@ def _submit(
     farm: "Farm", model: str, each: Literal["device", "soc"] | None, options: dict[str, Any]
 ) -> "list[Result]":
     return farm.submit_each(model, each, **options) if each else [farm.submit(model, **options)]
+
+
+@click.command()
+@json_option
+def demo(as_json: bool) -> None:
+    """Profile a real network on this machine.
+
+    With the qnn extra, it goes on to find an op that falls off Qualcomm's NPU emulator. With --json it
+    prints the first result alone.
+
+    \b
+    Example:
+      opfarm demo
+    """
+    import tempfile
+    from pathlib import Path
+
+    from opfarm.models import demo as models
+
+    farm = open_farm()
+    note("Profiling SqueezeNet on this machine's CPU.")
+    results = follow(farm, [farm.submit(models.squeezenet(), rounds=3)], as_json, cancel=True)
+    if models.has_qnn_emulator() and not as_json:
+        note("\nNow a quantized network on the HTP emulator. The NPU cannot run one of its ops.")
+        with tempfile.TemporaryDirectory() as folder:
+            job = farm.submit(models.with_fallback(Path(folder)), backend="qnn-htp", iterations=3, rounds=1)
+        results += follow(farm, [job], as_json, cancel=True)
+    note("\nNext: `opfarm device add NAME ssh://user@host`, then `opfarm run MODEL --device NAME`.")
+    exit_unless_succeeded(results)

@@ -33,8 +33,8 @@ def schedule(
       opfarm sweep schedule
       opfarm sweep schedule --remove nightly
     """
-    from opfarm.reports.console import plain
-    from opfarm.reports.sweeps.schedules import render_schedules
+    from opfarm.reports.terminal.console import plain
+    from opfarm.reports.terminal.sweeps import render_schedules
     from opfarm.sweeps.file.quantities import duration_s
 
     if file is not None and remove is not None:

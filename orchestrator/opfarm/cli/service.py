@@ -1,13 +1,13 @@
-"""`opfarm up`, `down` and `status`, and the farm's services one by one."""
+"""`opfarm up`, `down`, `status` and `dashboard`, and the farm's services one by one."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from opfarm.cli.dashboard import offer_link
 from opfarm.cli.output import json_option, note, open_farm, show
 from opfarm.cli.parameters import stacked
 
@@ -36,6 +36,47 @@ _listening_options = stacked(
     ),
     click.option("--tls-key", type=_PEM, envvar="OPFARM_TLS_KEY", help="The certificate's key."),
 )
+
+
+@click.command()
+@click.option("--open", "open_it", is_flag=True, help="Also open it in the default browser.")
+@json_option
+def dashboard(open_it: bool, as_json: bool) -> None:
+    """Print a link that logs you in to this machine's dashboard as its admin. It works once.
+
+    With OPFARM_URL, print that farm's login page.
+
+    \b
+    Example:
+      opfarm dashboard --open
+    """
+    if remote := os.environ.get("OPFARM_URL"):
+        url, advice = f"{remote.rstrip('/')}/login", "Log in there with your token."
+    else:
+        url, advice = open_farm().dashboard(), _advice()
+    if as_json:
+        show({"url": url}, as_json, str)
+    else:
+        note(advice)
+        click.echo(url)  # Never wrapped, so that a terminal can open it.
+    if open_it:
+        click.launch(url)
+
+
+def offer_link(store: "Store", server: str) -> None:
+    """Only to a terminal: a log or a CI job's output must not hold a way in."""
+    from opfarm.access.logins import create_link
+    from opfarm.scheduling.queue import current_user
+
+    if sys.stderr.isatty():
+        link = create_link(store, server, current_user())
+        note(f"\nDashboard: {link}\n{_advice()} `opfarm dashboard` prints another.")
+
+
+def _advice() -> str:
+    from opfarm.access.logins import LINK_S
+
+    return f"This link logs you in as an admin. It works once, within {LINK_S // 60} minutes."
 
 
 @click.command()
@@ -175,7 +216,7 @@ def _open_store(service: str | None) -> "Store":
 
 
 def _show_status(found: "FarmStatus", as_json: bool) -> None:
-    from opfarm.reports.admin import render_status
+    from opfarm.reports.terminal.farm import render_status
 
     show(found, as_json, lambda: render_status(found))
 

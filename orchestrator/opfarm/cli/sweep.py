@@ -1,5 +1,6 @@
 """`opfarm sweep`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,16 +9,72 @@ import click
 
 from opfarm.cli import completion
 from opfarm.cli.compare import _parse_percent as parse_percent
-from opfarm.cli.output import EXIT_INTERRUPTED, EXIT_USAGE, json_option, note, open_farm, show
-from opfarm.cli.parameters import label_option
+from opfarm.cli.output import EXIT_INTERRUPTED, EXIT_UNDECIDED, EXIT_USAGE, json_option, note, open_farm, show
+from opfarm.cli.parameters import label_option, stacked
 from opfarm.cli.schedule import schedule
 from opfarm.cli.sweep_history import accept, history
-from opfarm.cli.sweep_output import ReportOutput, report_options
 
 if TYPE_CHECKING:
     from opfarm.api.farm import Farm
     from opfarm.sweeps.report import SweepReport, SweepSummary
-    from opfarm.sweeps.runs.starting import Started
+    from opfarm.sweeps.runs.launch import Started
+
+_FORMATS = {".txt": "text", ".md": "markdown", ".xml": "junit", ".html": "html", ".json": "json"}
+
+report_options = stacked(
+    click.option(
+        "--format",
+        "form",
+        type=click.Choice(list(_FORMATS.values())),
+        help="Of the file, or with no file of stdout. Default: by the file's suffix.",
+    ),
+    click.option(
+        "-o",
+        "--output",
+        "files",
+        type=click.Path(dir_okay=False, path_type=Path),
+        multiple=True,
+        help=f"Write the report to a file too ({', '.join(_FORMATS)}). May be repeated.",
+    ),
+    json_option,
+)
+
+
+class ReportOutput:
+    """Made before a sweep starts, so that a wrong path does not show only after hours."""
+
+    def __init__(self, form: str | None, files: Sequence[Path], as_json: bool) -> None:
+        self._files = {file: form or _format_of(file) for file in files}
+        self._printed = None if files else form
+        self._as_json = as_json
+        if as_json and self._printed not in (None, "json"):
+            raise click.UsageError(
+                f"--json and --format {form} both want stdout. Give one of them a file: -o."
+            )
+        for file in files:
+            if not os.access(file if file.exists() else file.parent, os.W_OK):
+                raise click.UsageError(f"Cannot write {file}. Check that its folder is there, and yours.")
+
+    def deliver(self, report: "SweepReport") -> None:
+        """And exit with the sweep's own code."""
+        from opfarm.reports.sweeps.documents import WRITERS
+        from opfarm.reports.terminal.sweeps import render_report
+
+        for file, form in self._files.items():
+            file.write_text(WRITERS[form](report), encoding="utf-8")
+            note(f"Wrote {file}.")
+        if self._printed:
+            click.echo(WRITERS[self._printed](report).encode(), nl=False)
+        else:
+            show(report, self._as_json, lambda: render_report(report))
+        unfinished = EXIT_UNDECIDED if report.gate else 0
+        click.get_current_context().exit(unfinished if report.exit_code is None else report.exit_code)
+
+
+def _format_of(file: Path) -> str:
+    if file.suffix.lower() not in _FORMATS:
+        raise click.UsageError(f"Cannot tell the format of {file}. Use {', '.join(_FORMATS)}, or --format.")
+    return _FORMATS[file.suffix.lower()]
 
 
 @click.group(commands=[schedule, history, accept])
@@ -43,7 +100,7 @@ def check(file: str, labels: dict[str, str], as_json: bool) -> None:
     Example:
       opfarm sweep check nightly.yaml
     """
-    from opfarm.reports.sweeps.expansion import render_check
+    from opfarm.reports.terminal.sweeps import render_check
 
     checked = open_farm().sweeps.check(file, labels=labels)
     show(checked, as_json, lambda: render_check(checked))
@@ -104,7 +161,7 @@ def list_(as_json: bool, **filters: Any) -> None:
     Example:
       opfarm sweep list --name nightly
     """
-    from opfarm.reports.sweeps.terminal import render_sweeps
+    from opfarm.reports.terminal.sweeps import render_sweeps
 
     sweeps = open_farm().sweeps.list(**filters)
     show(sweeps, as_json, lambda: render_sweeps(sweeps))
@@ -133,7 +190,7 @@ def cancel(wanted: str, as_json: bool) -> None:
     Example:
       opfarm sweep cancel 3f2a
     """
-    from opfarm.reports.sweeps.terminal import render_sweeps
+    from opfarm.reports.terminal.sweeps import render_sweeps
 
     cancelled = open_farm().sweeps.cancel(wanted)
     show(cancelled, as_json, lambda: render_sweeps([cancelled]))
@@ -157,7 +214,7 @@ def _start(farm: "Farm", file: str | None, resume: str | None, options: dict[str
 
 
 def _show_detached(farm: "Farm", started: "SweepSummary", as_json: bool) -> None:
-    from opfarm.reports.sweeps.terminal import render_sweeps
+    from opfarm.reports.terminal.sweeps import render_sweeps
 
     show(started, as_json, lambda: render_sweeps([started]))
     if not farm.status().up:

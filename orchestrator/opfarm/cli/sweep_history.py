@@ -30,7 +30,7 @@ def accept(everything: bool, as_json: bool, **wanted: Any) -> None:
     Example:
       opfarm sweep accept --model resnet50 --device rb3
     """
-    from opfarm.reports.sweeps.terminal import render_accepted
+    from opfarm.reports.terminal.sweeps import render_accepted
 
     if everything == any(value is not None for value in wanted.values()):
         raise click.UsageError(
@@ -62,7 +62,7 @@ def history(series: int | None, before: int | None, limit: int, as_json: bool, *
       opfarm sweep history --model resnet50
       opfarm sweep history 12
     """
-    from opfarm.reports.sweeps.terminal import render_history, render_series
+    from opfarm.reports.terminal.sweeps import render_history, render_series
 
     if any(filters.values()) if series else before:
         raise click.UsageError("--before goes with SERIES, and the other filters go without it.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from opfarm.comparing.variation import KEYS, Variation, vary
 from opfarm.errors import SpecError
-from opfarm.models.model_file import read_head
+from opfarm.models.description import read_head
 from opfarm.runtimes.options import UnknownOption
 from opfarm.runtimes.registry import runtime_named
 from opfarm.scheduling.request import RunRequest, build_spec

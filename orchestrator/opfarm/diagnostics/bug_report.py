@@ -12,9 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import unquote
 
-from opfarm.diagnostics.checking import CheckedJob
+from opfarm.diagnostics.device_checks import CheckedJob
 from opfarm.diagnostics.doctor import Examination
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.findings import CheckResult
 from opfarm.diagnostics.masking import Mask, public_facts, public_sensors, public_system_log
 from opfarm.fleet.device import LOCAL
 from opfarm.fleet.facts import private_words
@@ -68,7 +68,7 @@ def _logs(job: CheckedJob) -> Iterator[tuple[str, FileRef]]:
     yield from ((file.name, file) for file in job.journal.logs)
 
 
-def _public_finding(finding: Finding, jobs: Iterable[CheckedJob], mask: Mask) -> dict[str, str | None]:
+def _public_finding(finding: CheckResult, jobs: Iterable[CheckedJob], mask: Mask) -> dict[str, str | None]:
     message, hint = mask(finding.message), finding.hint and mask(finding.hint)
     # Such a message may hold names that only ssh's configuration or another user's reservation gave.
     for journal in (job.journal for job in jobs if job.finding is finding):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opfarm.bundles.linking import LIBRARY_CURES, library_cure
-from opfarm.bundles.qnn import lacks_hexagon
-from opfarm.diagnostics.checking import CheckedJob, run_checks
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.device_checks import CheckedJob, run_checks
+from opfarm.diagnostics.findings import CheckResult
 from opfarm.diagnostics.host import host_findings
 from opfarm.fleet.device import LOCAL, Device
 from opfarm.fleet.inventory import show_device
+from opfarm.runtimes.qnn.libraries import lacks_hexagon
 from opfarm.scheduling.queue import current_user
 from opfarm.store.database import Store
 from opfarm.units import format_bytes
@@ -23,7 +23,7 @@ _FASTRPC = "libcdsprpc.so"
 @dataclass(frozen=True)
 class Examination:
     device: Device
-    findings: list[Finding]
+    findings: list[CheckResult]
     jobs: list[CheckedJob]
 
 
@@ -49,11 +49,13 @@ def _may_have_npu(facts: DeviceFacts) -> bool:
     return facts.arch != "x86_64" and (facts.soc_vendor == QUALCOMM or bool(facts.fastrpc_nodes))
 
 
-def _finding(name: str, check: str, message: str, hint: str | None = None) -> Finding:
-    return Finding(subject=name, check=check, status="warning" if hint else "ok", message=message, hint=hint)
+def _finding(name: str, check: str, message: str, hint: str | None = None) -> CheckResult:
+    return CheckResult(
+        subject=name, check=check, status="warning" if hint else "ok", message=message, hint=hint
+    )
 
 
-def _of_facts(name: str, facts: DeviceFacts) -> Iterator[Finding]:
+def _of_facts(name: str, facts: DeviceFacts) -> Iterator[CheckResult]:
     if facts.free_bytes is not None:
         is_low = facts.free_bytes < _LOW_BYTES
         hint = "Free some space, or move it with `opfarm device set --work-dir`." if is_low else None
@@ -72,7 +74,7 @@ def _of_facts(name: str, facts: DeviceFacts) -> Iterator[Finding]:
         yield _finding(name, "hardware", "Its processor is emulated.", hint)
 
 
-def _of_fastrpc(name: str, facts: DeviceFacts) -> Iterator[Finding]:
+def _of_fastrpc(name: str, facts: DeviceFacts) -> Iterator[CheckResult]:
     if _FASTRPC in facts.missing_libraries:
         yield _finding(name, "FastRPC library", f"{_FASTRPC} is missing.", library_cure(_FASTRPC, facts))
     elif facts.fastrpc_library:

@@ -5,7 +5,7 @@ from typing import Literal
 from opfarm_protocol.base import Message
 
 
-class Finding(Message):
+class CheckResult(Message):
     subject: str
     """`host`, or a device's name."""
     check: str

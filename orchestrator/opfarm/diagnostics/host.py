@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 
-from opfarm.diagnostics.findings import Finding
+from opfarm.diagnostics.findings import CheckResult
 from opfarm.errors import InfrastructureError, OpfarmError
 from opfarm.service.control import farm_status
 from opfarm.service.processes import commands
@@ -21,15 +21,17 @@ _A_BOARD = DeviceFacts(arch="aarch64", os="linux", work_dir="/", libc="glibc", l
 _A_PHONE = DeviceFacts(arch="aarch64", os="android", work_dir="/", libc="bionic", android_api=29)
 
 
-def host_findings(store: Store) -> list[Finding]:
+def host_findings(store: Store) -> list[CheckResult]:
     """None of these stops `opfarm run` on this machine, so each is at worst a warning."""
     findings = []
     for name, check in _CHECKS.items():
         try:
-            findings.append(Finding(subject="host", check=name, status="ok", message=check(store)))
+            findings.append(CheckResult(subject="host", check=name, status="ok", message=check(store)))
         except OpfarmError as error:
             findings.append(
-                Finding(subject="host", check=name, status="warning", message=error.message, hint=error.hint)
+                CheckResult(
+                    subject="host", check=name, status="warning", message=error.message, hint=error.hint
+                )
             )
     return findings
 

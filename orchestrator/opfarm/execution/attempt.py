@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from opfarm.bundles.catalog import resolve_bundle
 from opfarm.errors import DeviceError, OpfarmError
 from opfarm.execution import pacing
-from opfarm.execution.bench import DeviceBench
-from opfarm.execution.connections import Connection, Connections
-from opfarm.execution.context import BASELINE, SUSTAINED, Account, Context, Superseded
-from opfarm.execution.link import Link
+from opfarm.execution.connections import Connections, DeviceLink, KeptConnection
+from opfarm.execution.context import BASELINE, SUSTAINED, Account, AttemptContext, Superseded
+from opfarm.execution.held_device import AttemptDevice
 from opfarm.execution.pinning import cluster_cpus
 from opfarm.execution.readiness import Readiness
-from opfarm.execution.side import Side, blaming
+from opfarm.execution.side import AttemptSide, blaming
 from opfarm.execution.staging import DEFAULT_QUOTA_BYTES
 from opfarm.execution.supervisor import Fence, Supervisor
 from opfarm.fleet.facts import ask_facts, read_facts
@@ -28,7 +27,7 @@ from opfarm_protocol.spec import JobSpec
 
 
 @dataclass(frozen=True)
-class Target:
+class LeasedDevice:
     """A device, and the right to use it."""
 
     endpoint: Endpoint
@@ -43,7 +42,7 @@ class Target:
         return self.fence.scope, self.endpoint, self.work_dir
 
 
-def run_on_device(store: Store, spec: JobSpec, target: Target, context: Context) -> None:
+def run_on_device(store: Store, spec: JobSpec, target: LeasedDevice, context: AttemptContext) -> None:
     """Fills the context's journal. However it ends, nothing is left running, unless another took over."""
     with _held(target, context) as (supervisor, facts):
         if context.journal.readings == []:
@@ -54,13 +53,13 @@ def run_on_device(store: Store, spec: JobSpec, target: Target, context: Context)
             context.journal.readings = [store.files.add_bytes(text, name) for name, text in printed.items()]
         specs = {"": spec, BASELINE: spec.baseline} if spec.baseline else {"": spec}
         benches = [
-            _bench(store, each, prefix, target, supervisor, facts, context) for prefix, each in specs.items()
+            _device(store, each, prefix, target, supervisor, facts, context) for prefix, each in specs.items()
         ]
         readiness = Readiness(supervisor, context, spec, local=target.endpoint.url.startswith("local:"))
         try:
             sides = [
-                _start(store, each, bench, context)
-                for each, bench in zip(specs.values(), benches, strict=True)
+                _start(store, each, device, context)
+                for each, device in zip(specs.values(), benches, strict=True)
             ]
             context.journal.accounts = _measure(spec, sides, readiness)
         except OpfarmError:
@@ -69,19 +68,19 @@ def run_on_device(store: Store, spec: JobSpec, target: Target, context: Context)
             raise
 
 
-def _bench(
+def _device(
     store: Store,
     spec: JobSpec,
     prefix: str,
-    target: Target,
+    target: LeasedDevice,
     supervisor: Supervisor,
     facts: DeviceFacts,
-    context: Context,
-) -> DeviceBench:
+    context: AttemptContext,
+) -> AttemptDevice:
     with blaming(prefix):
         cpus = cluster_cpus(spec.cluster, facts) if spec.cluster else None
     failures, quota_bytes = runtime_named(spec.runtime).failures, target.quota_bytes or DEFAULT_QUOTA_BYTES
-    return DeviceBench(
+    return AttemptDevice(
         store,
         supervisor,
         facts,
@@ -94,40 +93,40 @@ def _bench(
     )
 
 
-def _start(store: Store, spec: JobSpec, bench: DeviceBench, context: Context) -> Side:
-    if bench.cpus and spec.threads is None:
+def _start(store: Store, spec: JobSpec, device: AttemptDevice, context: AttemptContext) -> AttemptSide:
+    if device.cpus and spec.threads is None:
         # Left to itself, a runtime starts a thread for every core, and may move them off the cluster.
-        spec = spec.model_copy(update={"threads": len(bench.cpus)})
+        spec = spec.model_copy(update={"threads": len(device.cpus)})
     runtime = runtime_named(spec.runtime)
-    with blaming(bench.prefix):
-        sources = [] if spec.bundle else runtime.default_sources(spec.backend, bench.facts)
-        bundle = resolve_bundle(store, spec.bundle, sources, bench.facts, context.log)
+    with blaming(device.prefix):
+        sources = [] if spec.bundle else runtime.default_sources(spec.backend, device.facts)
+        bundle = resolve_bundle(store, spec.bundle, sources, device.facts, context.log)
         if bundle.command:
-            from opfarm.runtimes.command import CommandDriver
+            from opfarm.runtimes.command.driver import CommandDriver
 
-            driver: Driver = CommandDriver(spec, bundle, bench)
+            driver: Driver = CommandDriver(spec, bundle, device)
         else:
-            driver = runtime.start(spec, bundle, bench)
-        bench.deliver()
+            driver = runtime.start(spec, bundle, device)
+        device.deliver()
     info = driver.setup.runtime
     info.backend, info.bundle, info.threads = spec.backend, bundle.name, spec.threads
     info.components = bundle.components | info.components
-    info.emulated |= bench.facts.emulated
-    if bench.prefix:
+    info.emulated |= device.facts.emulated
+    if device.prefix:
         context.journal.baseline_setup = driver.setup
     else:
         context.journal.setup = driver.setup
-    return Side(driver, bench, context)
+    return AttemptSide(driver, device, context)
 
 
 @contextmanager
-def _held(target: Target, context: Context) -> Iterator[tuple[Supervisor, DeviceFacts]]:
+def _held(target: LeasedDevice, context: AttemptContext) -> Iterator[tuple[Supervisor, DeviceFacts]]:
     journal, read_at = context.journal, time.monotonic()
     supervisor = None
     if journal.facts is None and (reopened := _reopen(target, context)):
         supervisor, kept = reopened
         journal.facts, read_at = kept.facts, kept.facts_read_at
-    link = supervisor.link if supervisor else Link(target.endpoint, context)
+    link = supervisor.link if supervisor else DeviceLink(target.endpoint, context)
     try:
         if journal.facts is None:
             journal.facts = link.call(lambda transport: read_facts(transport, target.work_dir))
@@ -137,7 +136,7 @@ def _held(target: Target, context: Context) -> Iterator[tuple[Supervisor, Device
             supervisor.open()
         yield supervisor, journal.facts
         if target.connections and (transport := link.detach()):
-            kept = Connection(transport, journal.facts, read_at, clean_up=supervisor.script("close"))
+            kept = KeptConnection(transport, journal.facts, read_at, clean_up=supervisor.script("close"))
             target.connections.keep(target.key, kept)
             supervisor = None
     except Superseded:
@@ -150,11 +149,11 @@ def _held(target: Target, context: Context) -> Iterator[tuple[Supervisor, Device
                 _clean_up(supervisor, context)
 
 
-def _reopen(target: Target, context: Context) -> tuple[Supervisor, Connection] | None:
+def _reopen(target: LeasedDevice, context: AttemptContext) -> tuple[Supervisor, KeptConnection] | None:
     """Open the attempt on the last job's connection, if that still serves."""
     if not (target.connections and (kept := target.connections.take(target.key))):
         return None
-    link = Link(target.endpoint, context, kept.transport)
+    link = DeviceLink(target.endpoint, context, kept.transport)
     supervisor = Supervisor(link, kept.facts.work_dir, target.fence)
     if supervisor.reopen(kept.facts.boot_id):
         return supervisor, kept
@@ -162,7 +161,7 @@ def _reopen(target: Target, context: Context) -> tuple[Supervisor, Connection] |
     return None
 
 
-def _clean_up(supervisor: Supervisor, context: Context) -> None:
+def _clean_up(supervisor: Supervisor, context: AttemptContext) -> None:
     for _ in range(2):  # The first try may only find that the link has died.
         with suppress(DeviceError):
             supervisor.finish("close")
@@ -172,7 +171,7 @@ def _clean_up(supervisor: Supervisor, context: Context) -> None:
     )
 
 
-def _measure(spec: JobSpec, sides: Sequence[Side], readiness: Readiness) -> list[Account]:
+def _measure(spec: JobSpec, sides: Sequence[AttemptSide], readiness: Readiness) -> list[Account]:
     turns: list[pacing.Turn] = []
     while not (stopped := pacing.reason_to_stop(spec, turns)):
         turns.append(_take_turn(sides, turns, readiness))
@@ -189,7 +188,9 @@ def _measure(spec: JobSpec, sides: Sequence[Side], readiness: Readiness) -> list
     return [side.account(stopped) for side in sides]
 
 
-def _take_turn(sides: Sequence[Side], turns: Sequence[pacing.Turn], readiness: Readiness) -> pacing.Turn:
+def _take_turn(
+    sides: Sequence[AttemptSide], turns: Sequence[pacing.Turn], readiness: Readiness
+) -> pacing.Turn:
     """One wait serves a pair, so that its two rounds lie as close together as they can."""
     number = len(turns) + 1
     pause = readiness.wait(f"turn-{number}")

@@ -1,7 +1,7 @@
 """Makes an attempt's measurements from its raw files, with no device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import median
 from typing import Any, get_args
@@ -9,10 +9,10 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from opfarm.analysis.ceilings import describe_ceilings, name_cpus, usable_ceilings
 from opfarm.analysis.latency import summarize_latency
 from opfarm.analysis.outputs import check_output, output_notices
 from opfarm.errors import OpfarmError, RuntimeFailure, SpecError
-from opfarm.execution.caveats import caveats_of
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, Journal
 from opfarm.execution.side import blaming
 from opfarm.models.dtypes import numpy_dtype
@@ -20,6 +20,7 @@ from opfarm.runtimes.registry import runtime_named
 from opfarm.runtimes.rounds import Round, Setup
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
+from opfarm_protocol.conditions import SPOILING_FLAGS
 from opfarm_protocol.records import FirstInference, Loaded, Memory, OutputWritten, RuntimeOpened, Samples
 from opfarm_protocol.result import (
     Baseline,
@@ -33,7 +34,42 @@ from opfarm_protocol.result import (
 )
 from opfarm_protocol.spec import JobSpec, Level
 
+_UNMET = {
+    "hot": "The device was still hot after the longest wait. Cool it, or raise --max-wait.",
+    "low_battery": "The battery was low, and a low battery can limit the clocks. Charge the device.",
+}
 _LEVELS: tuple[Level, ...] = get_args(Level)
+
+
+def caveats_of(spec: JobSpec, account: Account) -> Iterator[Notice]:
+    counted = [done for done in account.rounds if done.counted]
+    flags = {flag for done in counted for flag in done.flags}
+    if spoiled := [done for done in counted if SPOILING_FLAGS.intersection(done.flags)]:
+        yield Notice(
+            code="flagged_rounds",
+            message=f"Too few rounds were clean, so the figures include {len(spoiled)} of {len(counted)} "
+            f"flagged as {', '.join(sorted(flags & SPOILING_FLAGS))}.",
+        )
+    yield from (Notice(code=flag, message=message) for flag, message in _UNMET.items() if flag in flags)
+    if capped := [ceiling for ceiling in usable_ceilings(account.method) if ceiling.capped]:
+        yield Notice(
+            code="clock_capped",
+            message=f"The clock was capped below the chip's maximum: {describe_ceilings(capped)}. "
+            "Battery saving, heat, a screen that is off or the maker's own policy can do that.",
+        )
+    pinned, used = account.method.cpus, {cpu for done in counted for cpu in done.ran_on_cpus or ()}
+    if pinned and (others := sorted(used.difference(pinned))):
+        yield Notice(
+            code="left_cluster",
+            message=f"The runner was pinned to {name_cpus(pinned)}, but ran on {name_cpus(others)} for some "
+            "or all of the time. The system may have paused the cluster, or the runtime moved the thread.",
+        )
+    if spec.hold_clocks and account.method.clocks_held is None:
+        yield Notice(
+            code="clocks_not_held",
+            message="The clocks were not held. That takes write access to cpufreq's scaling_governor, "
+            "or a fixed-performance mode (Android 11 and later) that really moves the clocks' limits.",
+        )
 
 
 def collate(spec: JobSpec, journal: Journal, files: FileStore) -> Measurements | None:
@@ -68,7 +104,7 @@ def _collate_success(
     counted = [done for done in rounds if done.name not in left_out]
     try:
         if setup.runtime.runner == "command":
-            from opfarm.runtimes.command import measure_command
+            from opfarm.runtimes.command.collation import measure_command
 
             measured = measure_command(spec, setup, counted, files)
             if not account.rounds[0].counted:

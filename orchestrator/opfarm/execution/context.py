@@ -14,7 +14,7 @@ BASELINE = "baseline/"
 SUSTAINED = "sustained-"
 
 
-class Cancelled(Exception):
+class JobCancelled(Exception):
     """The user ended the job."""
 
 
@@ -67,7 +67,7 @@ class Journal(Message):
     retry: bool = False
 
 
-class Context(Protocol):
+class AttemptContext(Protocol):
     @property
     def journal(self) -> Journal: ...
 
@@ -78,7 +78,7 @@ class Context(Protocol):
         """Store the journal."""
 
     def check(self) -> None:
-        """Raise `Cancelled`, `Superseded` or `DeadlineExceeded` if the work must stop. Cheap."""
+        """Raise `JobCancelled`, `Superseded` or `DeadlineExceeded` if the work must stop. Cheap."""
 
     def log(self, message: str) -> None:
         """Add a line to the job's log. Cheap."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opfarm.analysis.ceilings import name_cpus
 from opfarm.errors import DeviceError, SpecError
-from opfarm.execution.verdict import Ending
+from opfarm.execution.round_failure import RoundEnding
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.records import Failed, Pinned
 
@@ -39,7 +39,7 @@ def cluster_cpus(name: str, facts: DeviceFacts) -> list[int]:
     return named[name].cpus
 
 
-def pinning_failure(cpus: Sequence[int], ending: Ending) -> DeviceError | None:
+def pinning_failure(cpus: Sequence[int], ending: RoundEnding) -> DeviceError | None:
     """The error of a round that neither the runner itself nor `taskset` pinned."""
     said = [record for record in ending.records if record.source == "runner"]
     # A runner that could not even start has not shown whether it pins itself.

@@ -3,7 +3,7 @@
 import time
 
 from opfarm.analysis.conditions import Sample, Sensors
-from opfarm.execution.context import Context, Pause
+from opfarm.execution.context import AttemptContext, Pause
 from opfarm.execution.supervisor import Supervisor
 from opfarm.settings import MAX_WAIT_S
 from opfarm_protocol.conditions import Flag
@@ -25,7 +25,9 @@ _POLL_S = 1
 class Readiness:
     """Each limit covers the whole attempt, so a device that never gets ready delays it only once."""
 
-    def __init__(self, supervisor: Supervisor, context: Context, spec: JobSpec, *, local: bool) -> None:
+    def __init__(
+        self, supervisor: Supervisor, context: AttemptContext, spec: JobSpec, *, local: bool
+    ) -> None:
         self._supervisor = supervisor
         self._context = context
         self._max_temperature_c = spec.max_temperature_c or MAX_TEMPERATURE_C

@@ -4,12 +4,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
 
-from opfarm.analysis.conditions import Sensors, Trace, as_series, ceilings_of, merge_readings, read_trace
+from opfarm.analysis.conditions import (
+    RoundConditions,
+    Sensors,
+    as_series,
+    ceilings_of,
+    merge_readings,
+    read_trace,
+)
 from opfarm.analysis.steadiness import drift_of, slice_run
 from opfarm.errors import DeadlineExceeded, ModelError, OpfarmError, RuntimeFailure, SpecError
 from opfarm.execution import pacing
-from opfarm.execution.bench import DeviceBench
-from opfarm.execution.context import SUSTAINED, Account, Context, Pause
+from opfarm.execution.context import SUSTAINED, Account, AttemptContext, Pause
+from opfarm.execution.held_device import AttemptDevice
 from opfarm.runtimes.base import Driver
 from opfarm.runtimes.rounds import CONDITIONS, Loop, Round
 from opfarm.units import format_us
@@ -34,14 +41,14 @@ def blaming(prefix: str) -> Iterator[None]:
         raise
 
 
-class Side:
-    def __init__(self, driver: Driver, bench: DeviceBench, context: Context) -> None:
+class AttemptSide:
+    def __init__(self, driver: Driver, device: AttemptDevice, context: AttemptContext) -> None:
         self.spec = driver.spec
         self._driver = driver
-        self._bench = bench
+        self._device = device
         self._context = context
         self._rounds: list[RoundInfo] = []
-        self._traces: list[Trace] = []
+        self._traces: list[RoundConditions] = []
         self._first_us = 0.0
         self._sustained: list[SustainedPoint] = []
 
@@ -49,16 +56,16 @@ class Side:
         """Run the next round, and return it with the seconds that it took."""
         loop = pacing.timed_loop(self.spec, turns, self._first_us, self._last_median_us())
         done, cost_s = self._run(f"round-{len(turns) + 1}", loop)
-        firsts = done.records(self._bench.files, FirstInference)
+        firsts = done.records(self._device.files, FirstInference)
         self._first_us = firsts[0].time_ns / 1000 if firsts else 0
         self._traces.append(self._trace(done))
         self._rounds.append(info := self._judge(done, len(turns) + 1, self._traces[-1], pause))
         figure = f"median {format_us(info.median_us)}" if info.median_us else "done"
-        self._context.log(f"{self._bench.prefix}{done.name}: {', '.join([figure, *info.flags])}.")
+        self._context.log(f"{self._device.prefix}{done.name}: {', '.join([figure, *info.flags])}.")
         return info, cost_s
 
     def profile(self) -> None:
-        with blaming(self._bench.prefix):
+        with blaming(self._device.prefix):
             self._driver.profile(pacing.profiled_loop(self.spec, self._last_median_us()))
             if self.spec.check_outputs:
                 self._reference()
@@ -87,7 +94,9 @@ class Side:
         counted = [trace for trace, info in zip(self._traces, self._rounds, strict=True) if info.counted]
         ceilings = ceilings_of(counted, self._sensors)
         return Account(
-            method=Method(stopped=stopped, cpus=self._bench.cpus, clocks_held=clocks_held, ceilings=ceilings),
+            method=Method(
+                stopped=stopped, cpus=self._device.cpus, clocks_held=clocks_held, ceilings=ceilings
+            ),
             rounds=self._rounds,
             conditions=as_series(readings, _SERIES_POINTS),
             sustained=self._sustained[::-step][::-1],
@@ -98,11 +107,11 @@ class Side:
         return self._context.journal.sensors or Sensors()
 
     def _run(self, name: str, loop: Loop) -> tuple[Round, float]:
-        with blaming(self._bench.prefix):
+        with blaming(self._device.prefix):
             done = self._driver.timed(name, loop)
-        return done, self._context.journal.elapsed_s[self._bench.prefix + name]
+        return done, self._context.journal.elapsed_s[self._device.prefix + name]
 
-    def _judge(self, done: Round, number: int, trace: Trace, pause: Pause) -> RoundInfo:
+    def _judge(self, done: Round, number: int, trace: RoundConditions, pause: Pause) -> RoundInfo:
         warmup, times_us, cpus = self._samples(done)
         drift, during = drift_of(times_us), merge_readings(trace.readings)
         flags: list[Flag | None] = ["throttled" if during.throttled else None, drift.flag if drift else None]
@@ -122,16 +131,16 @@ class Side:
 
     def _samples(self, done: Round) -> tuple[int, list[float], list[int]]:
         """The count of warm-up inferences, the timed ones in µs, and the CPUs that those ran on."""
-        batches = done.records(self._bench.files, Samples)
+        batches = done.records(self._device.files, Samples)
         timed = [time / 1000 for batch in batches if batch.phase == "timed" for time in batch.times_ns]
         cpus = {cpu for batch in batches if batch.phase == "timed" for cpu in batch.cpus}
         return sum(len(batch.times_ns) for batch in batches) - len(timed), timed, sorted(cpus)
 
-    def _trace(self, done: Round) -> Trace:
+    def _trace(self, done: Round) -> RoundConditions:
         text, file = "", done.find(CONDITIONS)
         if file and file.size_bytes <= _MOST_CONDITIONS_BYTES:
-            text = self._bench.files.path(file.sha256).read_text(errors="replace")
-        return read_trace(text, self._sensors, self._bench.cpus)
+            text = self._device.files.path(file.sha256).read_text(errors="replace")
+        return read_trace(text, self._sensors, self._device.cpus)
 
     def _last_median_us(self) -> float | None:
         return self._rounds[-1].median_us if self._rounds else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from opfarm.errors import DeviceError
-from opfarm.execution.context import Context
+from opfarm.execution.context import AttemptContext
 from opfarm.execution.supervisor import Supervisor, disk_full, free_bytes
 from opfarm.store.files import FileStore
 from opfarm.transports.base import Transport
@@ -45,7 +45,9 @@ def _sums(files: Sequence[FileRef]) -> str:
 
 
 class Stager:
-    def __init__(self, supervisor: Supervisor, files: FileStore, context: Context, quota_bytes: int) -> None:
+    def __init__(
+        self, supervisor: Supervisor, files: FileStore, context: AttemptContext, quota_bytes: int
+    ) -> None:
         self._supervisor = supervisor
         self._files = files
         self._context = context

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import opfarm_agent
 from opfarm.errors import DeviceError
+from opfarm.execution.connections import DeviceLink
 from opfarm.execution.context import Superseded
-from opfarm.execution.link import Link
 from opfarm.runtimes.rounds import Command
 from opfarm.transports.base import Completed, Transport
 
@@ -37,7 +37,7 @@ class Fence:
 
 
 class Supervisor:
-    def __init__(self, link: Link, work_dir: str, fence: Fence) -> None:
+    def __init__(self, link: DeviceLink, work_dir: str, fence: Fence) -> None:
         self.link = link
         self.work_dir = work_dir
         self.attempt_dir = f"{work_dir}/attempts/{fence.attempt}"

@@ -7,19 +7,26 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.errors import SpecError
+from opfarm.errors import SpecError, suggest
 from opfarm.fleet import inventory
 from opfarm.fleet.device import LOCAL, Device
 from opfarm.fleet.history import record
-from opfarm.fleet.inventory import NewDevice, Prompts, Then, describe, endpoint_of, find_device, new_row
+from opfarm.fleet.inventory import (
+    DeviceDefinition,
+    Prompts,
+    Then,
+    describe,
+    endpoint_of,
+    find_device,
+    new_row,
+)
 from opfarm.store.database import Store
 from opfarm.store.tables import DeviceRow, LeaseRow
 from opfarm.store.tables.fleet import new_unit
-from opfarm.suggestions import suggest
 from opfarm.transports import LocalAddress, forget_host_key, parse_url
 from opfarm_protocol.base import Message
 
-_SETTINGS = [setting.name for setting in fields(NewDevice) if setting.name != "name"]
+_SETTINGS = [setting.name for setting in fields(DeviceDefinition) if setting.name != "name"]
 _PLACE = ("url", "host", "work_dir")
 """A running job relies on these."""
 _PRIVATE = ("key_file", "password_env", "work_dir", "power_cycle")
@@ -42,10 +49,10 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Entry:
+class InventoryEntry:
     where: str
     """The file and the line, for errors."""
-    device: NewDevice
+    device: DeviceDefinition
 
 
 class Imported(Message):
@@ -97,7 +104,7 @@ def replace_device(
 
 
 def import_devices(
-    store: Store, entries: Sequence[Entry], dry_run: bool, user: str, then: Then
+    store: Store, entries: Sequence[InventoryEntry], dry_run: bool, user: str, then: Then
 ) -> list[Imported]:
     """Each listed device becomes what its entry says. Others stay. One mistake, and nothing changes."""
     wanted = [(entry, _row_of(entry)) for entry in entries]
@@ -111,14 +118,16 @@ def import_devices(
     return report
 
 
-def _row_of(entry: Entry) -> DeviceRow:
+def _row_of(entry: InventoryEntry) -> DeviceRow:
     try:
         return new_row(entry.device)
     except SpecError as error:
         raise SpecError(f"{entry.where}: {error.message}", error.hint) from error
 
 
-def _refuse_repeats(wanted: Sequence[tuple[Entry, DeviceRow]], known: Mapping[str, DeviceRow]) -> None:
+def _refuse_repeats(
+    wanted: Sequence[tuple[InventoryEntry, DeviceRow]], known: Mapping[str, DeviceRow]
+) -> None:
     listed = {row.name.lower() for _, row in wanted}
     users = {_address(row): row.name for name, row in known.items() if name not in listed}
     places: dict[str, str] = {}
@@ -130,7 +139,7 @@ def _refuse_repeats(wanted: Sequence[tuple[Entry, DeviceRow]], known: Mapping[st
             raise SpecError(f"{entry.where}: {row.url} is the address of {other}.", "One unit is one device.")
 
 
-def _foresee(session: Session, entry: Entry, wanted: DeviceRow, row: DeviceRow | None) -> Imported:
+def _foresee(session: Session, entry: InventoryEntry, wanted: DeviceRow, row: DeviceRow | None) -> Imported:
     if row is None:
         tags = [f"tag {key}: {value}" for key, value in wanted.tags.items()]
         host = [] if wanted.host == LOCAL else [f"host: {wanted.host}"]
@@ -159,7 +168,7 @@ def _changed(row: DeviceRow, changes: Changes) -> DeviceRow:
         if tags.pop(key.lower(), None) is None:
             raise SpecError(f"{row.name} has no tag {key!r}.", suggest(key, row.tags))
     given = {key: value for key in _SETTINGS if (value := getattr(changes, key)) is not None}
-    current = NewDevice(row.name, **{setting: getattr(row, setting) for setting in _SETTINGS})
+    current = DeviceDefinition(row.name, **{setting: getattr(row, setting) for setting in _SETTINGS})
     return new_row(replace(replace(current, **given), tags=dict(tags.values())))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from opfarm.errors import NotFound, SpecError
+from opfarm.errors import NotFound, SpecError, suggest
 from opfarm.fleet.device import LOCAL, Device, device_of, state_of
 from opfarm.fleet.facts import read_facts
 from opfarm.fleet.history import history_of, record
@@ -20,7 +20,6 @@ from opfarm.fleet.selectors import is_name, parse_selector
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import log_event
 from opfarm.store.tables import AttemptRow, DeviceRow, LeaseRow
-from opfarm.suggestions import suggest
 from opfarm.transports import Endpoint, connect, forget_host_key, install_key, parse_url
 
 Then = Callable[[Session, Sequence[DeviceRow]], None]
@@ -29,7 +28,7 @@ _RECENT_EVENTS = 5
 
 
 @dataclass(frozen=True)
-class NewDevice:
+class DeviceDefinition:
     name: str
     url: str
     host: str = LOCAL
@@ -60,7 +59,7 @@ def work_dir_of(store: Store, row: DeviceRow) -> str | None:
 
 def add_device(
     store: Store,
-    new: NewDevice,
+    new: DeviceDefinition,
     *,
     check: bool = True,
     prompts: Prompts | None = None,
@@ -90,7 +89,7 @@ def insert_device(session: Session, row: DeviceRow, user: str | None) -> None:
     record(session, row, "added", f"At {row.url}.", user=user)
 
 
-def new_row(new: NewDevice) -> DeviceRow:
+def new_row(new: DeviceDefinition) -> DeviceRow:
     if (
         not new.name.isprintable()
         or new.name != new.name.strip()
@@ -171,7 +170,7 @@ def find_device(session: Session, name: str) -> DeviceRow:
     """`local` is there for the asking, so looking for it needs a write transaction."""
     row = _named(session, name)
     if row is None and name.lower() == LOCAL:
-        row = new_row(NewDevice(LOCAL, "local://"))
+        row = new_row(DeviceDefinition(LOCAL, "local://"))
         insert_device(session, row, None)
     if row is None:
         names = session.scalars(select(DeviceRow.name)).all()

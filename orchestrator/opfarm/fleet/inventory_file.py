@@ -13,13 +13,12 @@ from typing import Any
 
 from pydantic import ByteSize, TypeAdapter
 
-from opfarm.errors import SpecError
-from opfarm.fleet.changes import Entry
-from opfarm.fleet.inventory import NewDevice
+from opfarm.errors import SpecError, suggest
+from opfarm.fleet.changes import InventoryEntry
+from opfarm.fleet.inventory import DeviceDefinition
 from opfarm.formats.source import MIB, Source
 from opfarm.formats.spreadsheet import DELIMITERS
-from opfarm.formats.yaml_nodes import Node, read_yaml
-from opfarm.suggestions import suggest
+from opfarm.formats.yaml_nodes import YamlNode, read_yaml
 
 _KEYS = ("name", "url", "host", "key", "password_env", "work_dir", "cache_quota", "power_cycle", "tags")
 _ALIASES = {"device": "name", "device_name": "name", "lab_host": "host", "key_file": "key"}
@@ -52,16 +51,16 @@ class _Draft:
         else:
             self.settings[key] = text
 
-    def entry(self, where: str) -> Entry:
+    def entry(self, where: str) -> InventoryEntry:
         for key in ("name", "url"):
             if key not in self.settings:
                 device = repr(self.settings["name"]) if "name" in self.settings else "the device"
                 hint = "Each needs a name and a url. Start a line that is no device with #."
                 raise SpecError(f"{where}: {device} has no {key}.", hint)
-        return Entry(where, NewDevice(**self.settings, tags=self.tags))
+        return InventoryEntry(where, DeviceDefinition(**self.settings, tags=self.tags))
 
 
-def read_inventory(path: Path) -> list[Entry]:
+def read_inventory(path: Path) -> list[InventoryEntry]:
     source = Source(path)
     if source.head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise source.error("is a workbook, not text.", "Save it as CSV.")
@@ -74,13 +73,13 @@ def read_inventory(path: Path) -> list[Entry]:
     return entries
 
 
-def _from_yaml(path: Path) -> Iterator[Entry]:
+def _from_yaml(path: Path) -> Iterator[InventoryEntry]:
     root = read_yaml(path, path.name)
     sections = root.value if isinstance(root.value, dict) else {"devices": root}
     for key, node in sections.items():
         if key not in ("devices", "defaults"):
             raise _unknown(key, ("devices", "defaults"), f"{path.name}, line {node.line}")
-    devices = sections.get("devices", Node(None, 1))
+    devices = sections.get("devices", YamlNode(None, 1))
     if isinstance(devices.value, str):
         raise SpecError(f"{path.name}, line {devices.line}: that is not a list of devices.", _SEE_DOCS)
     listed = devices.value or []
@@ -90,12 +89,14 @@ def _from_yaml(path: Path) -> Iterator[Entry]:
             _fill(draft, sections["defaults"], path.name)
         draft.set("name", name, where)
         _fill(
-            draft, Node({"url": node}, node.line) if name and isinstance(node.value, str) else node, path.name
+            draft,
+            YamlNode({"url": node}, node.line) if name and isinstance(node.value, str) else node,
+            path.name,
         )
         yield draft.entry(where)
 
 
-def _fill(draft: _Draft, settings: Node, label: str) -> None:
+def _fill(draft: _Draft, settings: YamlNode, label: str) -> None:
     if not isinstance(settings.value, dict | None):
         raise SpecError(f"{label}, line {settings.line}: expected keys such as `name: rb3`.", _SEE_DOCS)
     for written, node in (settings.value or {}).items():
@@ -111,13 +112,13 @@ def _fill(draft: _Draft, settings: Node, label: str) -> None:
             draft.set(key, _text(node, key, label), where)
 
 
-def _text(node: Node, key: str, label: str) -> str:
+def _text(node: YamlNode, key: str, label: str) -> str:
     if isinstance(node.value, list | dict):
         raise SpecError(f"{label}, line {node.line}: `{key}` takes a single value.", _SEE_DOCS)
     return node.value or ""
 
 
-def _from_csv(source: Source) -> Iterator[Entry]:
+def _from_csv(source: Source) -> Iterator[InventoryEntry]:
     text = source.read_text(_MAX_BYTES)
     start, delimiter = _find_header(source, text)
     rows = _rows(source, text, start, delimiter)

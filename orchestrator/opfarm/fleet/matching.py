@@ -3,11 +3,10 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.errors import SpecError
+from opfarm.errors import SpecError, suggest
 from opfarm.fleet.device import LOCAL, SELECTOR_KEYS, attributes_of
 from opfarm.fleet.selectors import is_name, matches, parse_selector
 from opfarm.store.tables import DeviceRow
-from opfarm.suggestions import suggest
 
 
 def selects(selector: str, row: DeviceRow) -> bool:

@@ -52,11 +52,11 @@ def _reconnect(endpoint: Endpoint) -> None:
     """Each attempt opens its own ssh connection. Only an adb server keeps one, which can go stale."""
     address = parse_url(endpoint.url)
     if isinstance(address, AdbAddress):
-        from opfarm.transports.adb.server import Server
+        from opfarm.transports.adb.server import AdbServer
 
         name = f"usb:{address.usb}" if address.usb else address.serial
         request = f"host:disconnect:{name}" if address.on_network else f"host-serial:{name}:reconnect"
-        Server(address.server).ask(request)
+        AdbServer(address.server).ask(request)
 
 
 def _reboot(endpoint: Endpoint) -> bytes | None:

@@ -1,1 +1,1 @@
-"""A reader per native profile format: bytes in, events out."""
+"""Readers that several parts share: flatbuffers, spreadsheets, YAML, and files as people keep them."""

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
 
 from opfarm.errors import SpecError
 from opfarm_protocol.base import Notice
@@ -24,6 +27,10 @@ OPENING_BYTES = MIB // 4
 _GZIP_MAGIC = b"\x1f\x8b"
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-9;?]{0,32}[A-Za-z]|\(B)")
 _LONGEST_TERMINAL_CODE = 35
+Amount = Annotated[float, msgspec.Meta(ge=0, le=2**63)]
+Document = TypeVar("Document")
+
+_OPENING_BRACE = re.compile(r"^[ \t]*\{", re.MULTILINE)
 
 
 class Source:
@@ -142,3 +149,18 @@ class Source:
 
 def _plain(file: io.BufferedReader) -> Iterator[bytes]:
     return iter(lambda: file.read(OPENING_BYTES), b"")
+
+
+def read_json(source: Source, shape: type[Document], kind: str) -> Document:
+    """A title or log lines around the document are passed over."""
+    text = source.read_text()
+    start = _OPENING_BRACE.search(text)
+    try:
+        return msgspec.json.decode(text[start.start() if start else 0 : text.rfind("}") + 1], type=shape)
+    except RecursionError as error:
+        raise source.error(f"is nested too deeply to be {kind}") from error
+    except msgspec.ValidationError as error:
+        raise source.error(f"is not valid as {kind}: {error}") from error
+    except msgspec.DecodeError as error:
+        state = "cut off" if "truncated" in str(error) else f"damaged ({error})"
+        raise source.error(f"is {state}, and {kind} can only be read whole") from error

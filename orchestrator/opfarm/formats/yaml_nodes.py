@@ -18,8 +18,8 @@ _QUOTES = "Put quotes around a value that starts with * ! @ or %, or holds a bra
 
 
 @dataclass(frozen=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node] | None"
+class YamlNode:
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     """None for `null`, `~` or nothing."""
     line: int
     """Its key's, where it has one."""
@@ -31,13 +31,13 @@ class Node:
     """Written in braces or brackets."""
 
 
-def read_yaml(path: Path, label: str, mistakes: list[tuple[int, SpecError]] | None = None) -> Node:
+def read_yaml(path: Path, label: str, mistakes: list[tuple[int, SpecError]] | None = None) -> YamlNode:
     """`label` names the file in errors. Those that do not stop the reading go to `mistakes`, if given."""
     content = _content(path, label)
     builder = _Builder(label)
     try:
         root = yaml.compose(content, yaml.SafeLoader)
-        node = builder.build(root) if root else Node(None, 1)
+        node = builder.build(root) if root else YamlNode(None, 1)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(label, error) from error
     except yaml.YAMLError as error:
@@ -90,7 +90,7 @@ class _Builder:
         self._label = label
         self._count = 0
 
-    def build(self, node: yaml.Node) -> Node:
+    def build(self, node: yaml.Node) -> YamlNode:
         self._count += 1
         if self._count > _MAX_VALUES:
             raise SpecError(f"{self._label} expands to over {_MAX_VALUES:,} values.", "Use fewer aliases.")
@@ -98,15 +98,15 @@ class _Builder:
         if not node.tag.startswith(_STANDARD):
             self._mistake(node, f"YAML reads {node.tag} as a tag.", _QUOTES)
         if isinstance(node, yaml.SequenceNode):
-            return Node([self.build(item) for item in node.value], line, "", span, bool(node.flow_style))
+            return YamlNode([self.build(item) for item in node.value], line, "", span, bool(node.flow_style))
         if isinstance(node, yaml.MappingNode):
-            return Node(self._mapping(node), line, "", span, bool(node.flow_style))
+            return YamlNode(self._mapping(node), line, "", span, bool(node.flow_style))
         text = self._text(node)
-        return Node(None if node.tag == f"{_STANDARD}null" else text, line, text, span)
+        return YamlNode(None if node.tag == f"{_STANDARD}null" else text, line, text, span)
 
-    def _mapping(self, node: yaml.MappingNode) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+    def _mapping(self, node: yaml.MappingNode) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
+        merged: dict[str, YamlNode] = {}
         for key_node, value_node in node.value:
             value = replace(self.build(value_node), line=key_node.start_mark.line + 1)
             if not isinstance(key_node, yaml.ScalarNode):

@@ -1,18 +1,28 @@
-"""Qualcomm AI Hub's profile. It names neither the runtime nor the device, only each layer's compute unit."""
+"""Qualcomm AI Hub's profile JSON, in µs. It names no runtime or device, only each layer's compute unit."""
 
+import re
 from collections.abc import Mapping
 from itertools import groupby
+from typing import Literal
 
-from opfarm.analysis.breakdown import Breakdown
+import msgspec
+
+from opfarm.analysis.breakdown import (
+    QDQ,
+    Breakdown,
+    fallback_notice,
+    make_names_unique,
+    partition_of,
+    set_shares,
+    spread_over_cycles,
+)
 from opfarm.analysis.latency import summarize_latency
-from opfarm.analysis.onnxruntime.names import QDQ, make_names_unique
-from opfarm.analysis.placement import fallback_notice, partition_of, set_shares, spread_over_cycles
-from opfarm.formats.aihub import Layer, is_hub_profile, read_hub_profile
-from opfarm.formats.source import Source
-from opfarm.importing.format import Format, Imported, measurements_of
+from opfarm.formats.source import Amount, Source, read_json
+from opfarm.importing.format import Format, ImportedProfile, measurements_of
 from opfarm_protocol.base import Node
 from opfarm_protocol.result import Fallback, Latency, LoadTimes, Op, RuntimeInfo
 
+_MARK = re.compile(r'"execution_(?:summary"\s*:\s*\{|detail"\s*:\s*\[)')
 PROFILE = "Qualcomm AI Hub profile"
 
 _BACKENDS = {"NPU": "qnn-htp", "GPU": "gpu", "CPU": "cpu"}
@@ -20,7 +30,40 @@ _BACKENDS = {"NPU": "qnn-htp", "GPU": "gpu", "CPU": "cpu"}
 _QUANTIZE_TYPES = (*QDQ, "QUANTIZE", "DEQUANTIZE")
 
 
-def _load(files: Mapping[str, Source]) -> Imported:
+class HubSummary(msgspec.Struct):
+    """A metric that was not measured is 0 or null."""
+
+    estimated_inference_time: Amount | None
+    estimated_inference_peak_memory: Amount | None = None
+    inference_memory_peak_range: tuple[Amount, Amount] | None = None
+    first_load_time: Amount | None = None
+    warm_load_time: Amount | None = None
+    compile_time: Amount | None = None
+    all_inference_times: list[Amount] | None = None
+
+
+class HubLayer(msgspec.Struct):
+    name: str
+    type: str
+    compute_unit: Literal["CPU", "GPU", "NPU", "UNSPECIFIED"]
+    execution_time: Amount | None = None
+    execution_cycles: Amount | None = None
+
+
+class HubProfile(msgspec.Struct):
+    execution_summary: HubSummary
+    execution_detail: list[HubLayer] = []
+
+
+def is_hub_profile(source: Source) -> bool:
+    return bool(_MARK.search(source.opening))
+
+
+def read_hub_profile(source: Source) -> HubProfile:
+    return read_json(source, HubProfile, "an AI Hub profile")
+
+
+def _load(files: Mapping[str, Source]) -> ImportedProfile:
     profile = read_hub_profile(files[PROFILE])
     summary = profile.execution_summary
     if not (summary.estimated_inference_time or summary.all_inference_times):
@@ -39,10 +82,10 @@ def _load(files: Mapping[str, Source]) -> Imported:
     )
     _, upper_bound = summary.inference_memory_peak_range or (0, 0)
     measurements.peak_memory_bytes = int(summary.estimated_inference_peak_memory or upper_bound) or None
-    return Imported(measurements)
+    return ImportedProfile(measurements)
 
 
-def _breakdown_of(layers: list[Layer], backend: str | None) -> Breakdown:
+def _breakdown_of(layers: list[HubLayer], backend: str | None) -> Breakdown:
     breakdown = Breakdown()
     timed = any(layer.execution_time for layer in layers)
     for unit, run in groupby(layers, lambda layer: layer.compute_unit):
@@ -59,7 +102,7 @@ def _breakdown_of(layers: list[Layer], backend: str | None) -> Breakdown:
     return breakdown
 
 
-def _op_of(layer: Layer, backend: str, partition: int, timed: bool) -> Op:
+def _op_of(layer: HubLayer, backend: str, partition: int, timed: bool) -> Op:
     fused = layer.execution_cycles == 0 and not layer.execution_time and layer.compute_unit == "NPU"
     return Op(
         name=layer.name,

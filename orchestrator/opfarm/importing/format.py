@@ -11,7 +11,7 @@ from opfarm_protocol.result import DeviceInfo, LevelInfo, Measurements, RuntimeI
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedProfile:
     measurements: Measurements
     model_name: str | None = None
     """Where the files name no model, `import_profiles` puts the first file's name here."""
@@ -26,7 +26,7 @@ class Format:
     """As a message would say it: "QNN profiling CSV"."""
     sniff: Callable[[Source], bool]
     """Judges by content alone. The first format that says yes has the file."""
-    load: Callable[[Mapping[str, Source]], Imported]
+    load: Callable[[Mapping[str, Source]], ImportedProfile]
     """Takes at most one file per format, by the format's name. Formats with one `load` are a family."""
     weakness: int = 0
     """Formats whose marks may also turn up in other files are tried later."""

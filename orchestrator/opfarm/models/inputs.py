@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from opfarm.errors import SpecError
+from opfarm.errors import SpecError, suggest
 from opfarm.models.description import InputSlot
 from opfarm.models.dtypes import STRING, is_float, numpy_dtype
 from opfarm.models.generated import Array, generate
 from opfarm.store.files import FileStore
-from opfarm.suggestions import suggest
 from opfarm_protocol.base import Notice
 from opfarm_protocol.spec import InputSpec
 

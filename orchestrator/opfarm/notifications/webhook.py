@@ -69,7 +69,7 @@ def _post(url: str, payload: Mapping[str, object]) -> str | None:
     from http.client import HTTPException
     from urllib import error, request
 
-    from opfarm.tls import default_tls_context
+    from opfarm.network import default_tls_context
 
     # Without a redirect handler, which would turn the POST into a GET and report success.
     opener = request.OpenerDirector()

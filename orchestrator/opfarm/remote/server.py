@@ -21,7 +21,7 @@ _SLOW_WORK = httpx.Timeout(3600, connect=10)
 """Adding a bundle downloads it, and checking a device runs a job."""
 
 
-class Server(FileClient):
+class FarmServer(FileClient):
     def __init__(self, url: str, token: str) -> None:
         super().__init__(connect(url, token), _FIRST_PATIENCE_S)
         self._http.event_hooks["response"].append(self._answered)

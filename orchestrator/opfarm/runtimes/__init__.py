@@ -1,1 +1,1 @@
-"""A module per runtime: what to push, how to launch it, what its errors mean."""
+"""A folder per runtime: its models, options, driver, profiles, collation, importers and failures."""

@@ -11,16 +11,14 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
-from opfarm.errors import SpecError
+from opfarm.errors import Forbidden, SpecError, suggest
 from opfarm.formats.source import Source
 from opfarm.models.description import ModelDescription
-from opfarm.runtimes.confinement import check_backend
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.registry import sibling_with
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
-from opfarm.suggestions import suggest
 from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
@@ -28,6 +26,18 @@ from opfarm_protocol.spec import JobSpec
 
 if TYPE_CHECKING:
     from opfarm.importing.format import Format
+
+
+def reaches_outside(spec: JobSpec, place: str) -> Forbidden:
+    return Forbidden(
+        f"{spec.model.name} refers to {place[:200]!r}, which is not one of the job's own files.",
+        "Export the model with all that it needs beside it, or ask an admin to run it.",
+    )
+
+
+def check_backend(spec: JobSpec, expected: str) -> None:
+    if spec.backend != expected:
+        raise SpecError(f"{spec.model.name} cannot run on {spec.backend!r}.", f"Its backend is {expected}.")
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Request:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-class Bench(Protocol):
+class HeldDevice(Protocol):
     """A device, held for one attempt."""
 
     @property
@@ -81,10 +91,10 @@ class Driver(ABC):
 
     setup: Setup
 
-    def __init__(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> None:
+    def __init__(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> None:
         self.spec = spec
         self.bundle = bundle
-        self.bench = bench
+        self.device = device
 
     @abstractmethod
     def timed(self, name: str, loop: Loop) -> Round:
@@ -167,7 +177,7 @@ class Runtime(ABC):
         return []
 
     @abstractmethod
-    def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver: ...
+    def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver: ...
 
     @abstractmethod
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:

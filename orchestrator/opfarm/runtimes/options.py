@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from opfarm.errors import SpecError
-from opfarm.suggestions import suggest
+from opfarm.errors import SpecError, suggest
 
 
 class UnknownOption(SpecError):

@@ -6,10 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from opfarm.errors import ModelError, SpecError
-from opfarm.models.model_file import read_head
+from opfarm.errors import ModelError, SpecError, suggest
+from opfarm.models.description import read_head
 from opfarm.runtimes.options import UnknownOption
-from opfarm.suggestions import suggest
 
 if TYPE_CHECKING:
     from opfarm.runtimes.base import Runtime

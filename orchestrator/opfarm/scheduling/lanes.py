@@ -60,6 +60,6 @@ def reroute(session: Session, device: DeviceRow) -> None:
 def _suits(session: Session, lane: LaneRow, device: DeviceRow) -> bool:
     if not lane.bundles:
         return device.unit not in lane.barred
-    from opfarm.scheduling.fit import misfit  # The bundle code is slow to import.
+    from opfarm.scheduling.bundle_fit import misfit  # The bundle code is slow to import.
 
     return device.unit not in lane.barred and not misfit(session, lane.bundles, device)

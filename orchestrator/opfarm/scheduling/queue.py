@@ -12,7 +12,7 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from opfarm.bundles.bundle import SYSTEM
-from opfarm.errors import SpecError
+from opfarm.errors import SpecError, suggest
 from opfarm.fleet.device import LOCAL, attributes_of
 from opfarm.fleet.inventory import find_device
 from opfarm.fleet.matching import candidates, no_match
@@ -21,7 +21,6 @@ from opfarm.scheduling.lanes import lane_for, leave_lane, open_lane, reroute, ta
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import ENDED, find_job, find_jobs, log_event, new_job_id, summary_of_spec
 from opfarm.store.tables import BlockRow, BundleRow, DeviceRow, JobRow, LaneRow, RouteRow, SubmissionRow
-from opfarm.suggestions import suggest
 from opfarm_protocol.result import JobError, Status
 from opfarm_protocol.spec import JobSpec
 
@@ -223,7 +222,7 @@ def _selectors(session: Session, ticket: Ticket, bundles: list[str]) -> list[str
 
 
 def _fitting(session: Session, bundles: list[str], found: list[DeviceRow]) -> list[DeviceRow]:
-    from opfarm.scheduling.fit import misfit  # The bundle code is slow to import.
+    from opfarm.scheduling.bundle_fit import misfit  # The bundle code is slow to import.
 
     for name in bundles:
         if session.get(BundleRow, name) is None:

@@ -17,21 +17,20 @@ from opfarm.errors import (
     ModelError,
     OpfarmError,
 )
-from opfarm.execution.attempt import Target, run_on_device
+from opfarm.execution.attempt import LeasedDevice, run_on_device
 from opfarm.execution.collation import collate
 from opfarm.execution.connections import Connections
-from opfarm.execution.context import Cancelled, Journal, Superseded
+from opfarm.execution.context import JobCancelled, Journal, Superseded
 from opfarm.execution.supervisor import Fence
 from opfarm.fleet.device import attributes_of, device_info
 from opfarm.fleet.history import record
 from opfarm.fleet.inventory import endpoint_of, work_dir_of
 from opfarm.fleet.recovery import LADDER, climb, next_rung
 from opfarm.redaction import redact
-from opfarm.scheduling.blame import Evidence, assign_blame
-from opfarm.scheduling.fit import platform_of
-from opfarm.scheduling.holder import Holder
+from opfarm.scheduling.attempt_lease import AttemptLease
+from opfarm.scheduling.bundle_fit import platform_of
 from opfarm.scheduling.leases import offer_again, release_device
-from opfarm.scheduling.outcome import end_attempt
+from opfarm.scheduling.outcome import Evidence, assign_blame, end_attempt
 from opfarm.scheduling.queue import follow_fleet
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import note_summary, save_artifacts, save_measurements
@@ -52,68 +51,64 @@ def run_attempt(
     connections: Connections | None = None,
 ) -> None:
     """Once `stopping` is set, the attempt is handed over with its runner still going."""
-    holder = None if stopping.is_set() else Holder.claim(store, attempt_id, token, stopping)
-    if holder is None:
+    lease = None if stopping.is_set() else AttemptLease.claim(store, attempt_id, token, stopping)
+    if lease is None:
         return
     with suppress(Superseded):
         try:
-            with holder:
-                if not holder.journal.released:
-                    evidence = _measure(store, holder, connections)
-                    holder.journal.released = True
-                    holder.commit(partial(_release, holder.journal, evidence))
-                    on_release(holder.attempt.device_id)
-                _conclude(store, holder)
+            with lease:
+                if not lease.journal.released:
+                    evidence = _measure(store, lease, connections)
+                    lease.journal.released = True
+                    lease.commit(partial(_release, lease.journal, evidence))
+                    on_release(lease.attempt.device_id)
+                _conclude(store, lease)
         except Superseded:
-            with holder.transaction() as (session, attempt):
+            with lease.transaction() as (session, attempt):
                 if stopping.is_set():
                     offer_again(session, attempt, "Its worker is stopping; the next one will take it up.")
                 else:
                     attempt.expires_at = 0  # The device refused our token, so a newer one is needed.
 
 
-def _measure(store: Store, holder: Holder, connections: Connections | None) -> Evidence | None:
+def _measure(store: Store, lease: AttemptLease, connections: Connections | None) -> Evidence | None:
     """None for a job that was cancelled, which says nothing of its device."""
-    journal = holder.journal
+    journal = lease.journal
     try:
-        device = holder.patiently(partial(_prepare, store, holder))
-        fence = Fence(device.id, holder.attempt.token, holder.attempt.id)
-        target = Target(
+        device = lease.patiently(partial(_prepare, store, lease))
+        fence = Fence(device.id, lease.attempt.token, lease.attempt.id)
+        target = LeasedDevice(
             endpoint_of(store, device),
             work_dir_of(store, device),
             device.cache_quota_bytes,
             fence,
-            connections if holder.attempt.job.kind == "run" else None,  # A check proves the login too.
+            connections if lease.attempt.job.kind == "run" else None,  # A check proves the login too.
         )
         # After an outage it goes on from the journal, as a worker that took the attempt up would.
-        holder.patiently(lambda: run_on_device(store, holder.spec, target, holder))
+        lease.patiently(lambda: run_on_device(store, lease.spec, target, lease))
     except Superseded:
         raise
-    except Cancelled:
+    except JobCancelled:
         return None
     except Exception as error:
-        _note_failure(store, holder, error)
+        _note_failure(store, lease, error)
         down = isinstance(error, ConnectionLost | DeviceRebooted)
         return Evidence(journal.error, journal.retry, bool(journal.facts), bool(journal.failed_rounds), down)
     return Evidence()
 
 
-def _prepare(store: Store, holder: Holder) -> DeviceRow:
+def _prepare(store: Store, lease: AttemptLease) -> DeviceRow:
     with store.read() as session:
-        device = session.get_one(DeviceRow, holder.attempt.device_id)
+        device = session.get_one(DeviceRow, lease.attempt.device_id)
     if device.repin:  # It was replaced from another machine, which cannot reach this host's pinned keys.
         forget_host_key(endpoint_of(store, device))
-        with holder.transaction() as (session, _):
+        with lease.transaction() as (session, _):
             session.get_one(DeviceRow, device.id).repin = False
-    if (
-        holder.attempt.job.kind == "recovery"
-        and not holder.is_adopted
-        and (rung := holder.commit(_take_rung))
-    ):
+    if lease.attempt.job.kind == "recovery" and not lease.is_adopted and (rung := lease.commit(_take_rung)):
         try:
-            climb(rung, device, endpoint_of(store, device), holder.check)
+            climb(rung, device, endpoint_of(store, device), lease.check)
         except DeviceError as error:
-            holder.commit(partial(_note_recovery, f"The {rung} did not work: {error.message}"))
+            lease.commit(partial(_note_recovery, f"The {rung} did not work: {error.message}"))
     return device
 
 
@@ -146,16 +141,16 @@ def _release(journal: Journal, evidence: Evidence | None, session: Session, atte
         assign_blame(session, attempt.job, device, evidence)
 
 
-def _conclude(store: Store, holder: Holder) -> None:
-    journal = holder.journal
-    holder.progress("collating")
+def _conclude(store: Store, lease: AttemptLease) -> None:
+    journal = lease.journal
+    lease.progress("collating")
     measured = None
     try:
-        measured = holder.patiently(partial(_collate, store, holder))
+        measured = lease.patiently(partial(_collate, store, lease))
     except Superseded:
         raise
     except Exception as error:
-        _note_failure(store, holder, error)
+        _note_failure(store, lease, error)
 
     def end(session: Session, attempt: AttemptRow) -> None:
         attempt.journal = journal.model_dump(mode="json")
@@ -165,33 +160,33 @@ def _conclude(store: Store, holder: Holder) -> None:
         save_artifacts(session, attempt.job, attempt.number, _artifacts(journal))
         end_attempt(session, attempt, journal.error, retry=journal.retry)
 
-    holder.commit(end)
+    lease.commit(end)
 
 
-def _collate(store: Store, holder: Holder) -> Measurements | None:
-    measured = collate(holder.spec, holder.journal, store.files)
+def _collate(store: Store, lease: AttemptLease) -> Measurements | None:
+    measured = collate(lease.spec, lease.journal, store.files)
     warnings = measured.warnings if measured else []
     fallback = next((notice for notice in warnings if notice.code == "cpu_fallback"), None)
-    if fallback and holder.spec.fail_on_fallback:
+    if fallback and lease.spec.fail_on_fallback:
         hint = "Replace those ops, or leave --fail-on-fallback out."
-        _note_failure(store, holder, ModelError(fallback.message, hint))
+        _note_failure(store, lease, ModelError(fallback.message, hint))
     return measured
 
 
-def _note_failure(store: Store, holder: Holder, error: Exception) -> None:
+def _note_failure(store: Store, lease: AttemptLease, error: Exception) -> None:
     """The first failure is the cause. One that opfarm did not foresee keeps its traceback as a file."""
-    journal = holder.journal
+    journal = lease.journal
     if isinstance(error, OSError):
         error = InfrastructureError(f"The host failed: {error}.", "Check the disk that OPFARM_HOME is on.")
     elif not isinstance(error, OpfarmError):
-        log.info("An attempt broke.", exc_info=error, extra={"job": holder.attempt.job_id})
+        log.info("An attempt broke.", exc_info=error, extra={"job": lease.attempt.job_id})
         trace = redact("".join(traceback.format_exception(error)))
         with suppress(InfrastructureError):
             journal.logs.append(store.files.add_bytes(trace.encode(errors="replace"), "traceback.txt"))
         hint = "This is a bug in opfarm. Report it with traceback.txt from `opfarm job fetch JOB`."
         error = InfrastructureError(f"opfarm broke: {error!r}", hint, retryable=False)
     if journal.error is None:
-        message = redact(f"{holder.attempt.device['name']}: {error.message}").replace("\0", "")
+        message = redact(f"{lease.attempt.device['name']}: {error.message}").replace("\0", "")
         journal.error = JobError(kind=error.kind, message=message, hint=error.hint)
         journal.retry = error.retryable
 

@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from opfarm.errors import DeadlineExceeded, InfrastructureError
-from opfarm.scheduling.own_jobs import OwnJobs
-from opfarm.scheduling.reasons import waiting_reason
+from opfarm.scheduling.foreground_jobs import OwnJobs
+from opfarm.scheduling.wait_reasons import waiting_reason
 from opfarm.store.database import Store, moment, now
 from opfarm.store.jobs import ENDED, Event, in_batches
 from opfarm.store.tables import AttemptRow, EventRow, JobRow

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opfarm.errors import InfrastructureError, SpecError
 from opfarm.host_identity import network_names
-from opfarm.loopback import LOOPBACK
+from opfarm.network import LOOPBACK
 
 DEFAULT_PORT = 8470
 _EVERYWHERE = ("0.0.0.0", "::")

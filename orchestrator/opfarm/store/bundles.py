@@ -1,9 +1,9 @@
-"""Bundles' definitions, and their files for each platform."""
+"""Bundles' definitions, their files for each platform, and the models that they compiled."""
 
 from sqlalchemy import select
 
 from opfarm.store.database import Store, now
-from opfarm.store.tables import BundleBuildRow, BundleRow, Document, JobRow
+from opfarm.store.tables import BundleBuildRow, BundleRow, CompiledRow, Document, JobRow
 
 
 def find(store: Store, name: str, platform: str = "") -> tuple[Document | None, Document | None]:
@@ -56,3 +56,14 @@ def remove_unless_used(store: Store, name: str) -> list[str]:
         if not users and (row := session.get(BundleRow, name)):
             session.delete(row)
     return users
+
+
+def find_compiled(store: Store, key: str) -> Document | None:
+    with store.read() as session:
+        row = session.get(CompiledRow, key)
+        return row.round if row else None
+
+
+def save_compiled(store: Store, key: str, compile_round: Document) -> None:
+    with store.write() as session:
+        session.merge(CompiledRow(key=key, round=compile_round, compiled_at=now(session)))

@@ -13,9 +13,8 @@ from typing import TypeVar
 import httpx
 
 from opfarm.errors import InfrastructureError, OpfarmError, SpecError
-from opfarm.loopback import LOOPBACK
+from opfarm.network import LOOPBACK, default_tls_context
 from opfarm.store.files import missing_file
-from opfarm.tls import default_tls_context
 
 T = TypeVar("T")
 _BRIEF_TROUBLE = (502, 503, 504)

@@ -7,8 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from opfarm.errors import SpecError
-from opfarm.suggestions import suggest
+from opfarm.errors import SpecError, suggest
 
 _NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _FIELDS = 'Give minute, hour, day, month and weekday, in quotes: "0 2 * * *" is 02:00 every night.'

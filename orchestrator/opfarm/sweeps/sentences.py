@@ -16,34 +16,42 @@ _DIGEST_ENTRIES = 5
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReportLine:
     subject: str
     text: str
     details: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     tone: Tone
-    entries: list[Entry]
+    entries: list[ReportLine]
 
 
-def sections(report: SweepReport) -> list[Section]:
+def sections(report: SweepReport) -> list[ReportSection]:
     """Those that have something to say, the worst first."""
     cells = report.cells
-    missed = [Entry(f"{slot.slot:%Y-%m-%d %H:%M} UTC", slot.reason) for slot in report.missed]
+    missed = [ReportLine(f"{slot.slot:%Y-%m-%d %H:%M} UTC", slot.reason) for slot in report.missed]
     every = [
-        Section("Got worse", "bad", [finding_entry(f) for f in report.regressions if f.kind != "failure"]),
-        Section("New failures", "bad", [finding_entry(f) for f in report.regressions if f.kind == "failure"]),
-        Section("Broken budgets", "bad", _per_cell(cells, broken_budgets)),
-        Section("Failed", "bad", _by_cause(c for c in cells if c.status == "failed" and not _is_told(c))),
-        Section("Undecided", "warn", _per_cell(cells, lambda cell: doubts(cell, report))),
-        Section("Holes", "warn", _by_cause(cell for cell in cells if cell.status == "hole")),
-        Section("Missed slots", "warn", missed),
-        Section("Still open", "warn", [finding_entry(finding) for finding in report.still_open]),
-        Section("Got better", "good", [finding_entry(finding) for finding in report.improvements]),
-        Section("Notes", "plain", _per_cell(cells, _remarks) + [Entry(report.name, n) for n in report.notes]),
+        ReportSection(
+            "Got worse", "bad", [finding_entry(f) for f in report.regressions if f.kind != "failure"]
+        ),
+        ReportSection(
+            "New failures", "bad", [finding_entry(f) for f in report.regressions if f.kind == "failure"]
+        ),
+        ReportSection("Broken budgets", "bad", _per_cell(cells, broken_budgets)),
+        ReportSection(
+            "Failed", "bad", _by_cause(c for c in cells if c.status == "failed" and not _is_told(c))
+        ),
+        ReportSection("Undecided", "warn", _per_cell(cells, lambda cell: doubts(cell, report))),
+        ReportSection("Holes", "warn", _by_cause(cell for cell in cells if cell.status == "hole")),
+        ReportSection("Missed slots", "warn", missed),
+        ReportSection("Still open", "warn", [finding_entry(finding) for finding in report.still_open]),
+        ReportSection("Got better", "good", [finding_entry(finding) for finding in report.improvements]),
+        ReportSection(
+            "Notes", "plain", _per_cell(cells, _remarks) + [ReportLine(report.name, n) for n in report.notes]
+        ),
     ]
     return [section for section in every if section.entries]
 
@@ -87,7 +95,7 @@ def digest(report: SweepReport) -> str:
     return "\n".join([*lines, f"opfarm sweep report {report.id}"])
 
 
-def finding_entry(finding: Finding) -> Entry:
+def finding_entry(finding: Finding) -> ReportLine:
     lead = "The op to blame" if finding.state in ("new", "open") else "The op that changed most"
     ops = [f"{op.name} ({op.type}): {op.change}" for op in finding.culprits]
     details = [f"{lead}: {ops[0]}."] if ops else []
@@ -104,7 +112,7 @@ def finding_entry(finding: Finding) -> Entry:
         details.append(f"opfarm compare {finding.job}")
     elif finding.job:
         details.append(f"opfarm job show {finding.job}")
-    return Entry(subject_of(finding), finding.summary, details)
+    return ReportLine(subject_of(finding), finding.summary, details)
 
 
 def describe_change(metric: Metric, before: float, after: float) -> str:
@@ -192,7 +200,7 @@ def _remarks(cell: CellReport) -> list[str]:
     return [mark.message for mark in cell.marks if mark.kind in ("environment", "clocks")] + cell.notes
 
 
-def _per_cell(cells: Iterable[CellReport], texts: Callable[[CellReport], list[str]]) -> list[Entry]:
+def _per_cell(cells: Iterable[CellReport], texts: Callable[[CellReport], list[str]]) -> list[ReportLine]:
     groups = defaultdict(list)
     for cell in cells:
         for text in texts(cell):
@@ -200,7 +208,7 @@ def _per_cell(cells: Iterable[CellReport], texts: Callable[[CellReport], list[st
     return [_grouped(group, text, []) for (_, text), group in groups.items()]
 
 
-def _by_cause(cells: Iterable[CellReport]) -> list[Entry]:
+def _by_cause(cells: Iterable[CellReport]) -> list[ReportLine]:
     groups = defaultdict(list)
     for cell in cells:
         if cell.error:
@@ -211,10 +219,10 @@ def _by_cause(cells: Iterable[CellReport]) -> list[Entry]:
     ]
 
 
-def _grouped(cells: list[CellReport], text: str, details: list[str]) -> Entry:
+def _grouped(cells: list[CellReport], text: str, details: list[str]) -> ReportLine:
     """A device that is away is one line, however many cells it has."""
     if len(cells) == 1:
-        return Entry(subject_of(cells[0]), text, details)
+        return ReportLine(subject_of(cells[0]), text, details)
     models = list(dict.fromkeys(cell.model for cell in cells))
     named = ", ".join(models[:_NAMED_AT_MOST]) + (", …" if len(models) > _NAMED_AT_MOST else "")
-    return Entry(f"{len(cells):,} cells on {cells[0].device} ({named})", text, details)
+    return ReportLine(f"{len(cells):,} cells on {cells[0].device} ({named})", text, details)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from filelock import FileLock, Timeout
 
 from opfarm.store.database import Store
-from opfarm.sweeps.runs.advancing import advance_sweeps
-from opfarm.sweeps.schedules.firing import fire_due
+from opfarm.sweeps.runs.progress import advance_sweeps
+from opfarm.sweeps.schedules.timer import fire_due
 
 
 def tick(store: Store) -> None:

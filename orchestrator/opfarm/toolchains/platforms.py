@@ -7,9 +7,8 @@ from pathlib import Path
 
 from opfarm.bundles.binaries import read_binary
 from opfarm.bundles.bundle import Bundle
-from opfarm.errors import SpecError
+from opfarm.errors import SpecError, suggest
 from opfarm.store.files import FileStore
-from opfarm.suggestions import suggest
 from opfarm.toolchains.compiler import Progress
 from opfarm.toolchains.recipe import Recipe
 from opfarm.toolchains.runners import built_runner

@@ -10,7 +10,7 @@ from opfarm.bundles.linking import check_loadable, own_loader, with_dependencies
 from opfarm.errors import RuntimeFailure
 from opfarm.store.files import FileStore
 from opfarm.toolchains.android import android_compiler
-from opfarm.toolchains.building import build, linked_files
+from opfarm.toolchains.build import build, linked_files
 from opfarm.toolchains.compiler import Compiler, Progress
 from opfarm.toolchains.linux import how_to_get_one, linux_compilers
 from opfarm.toolchains.macos import macos_compilers

@@ -11,7 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from opfarm.access.logins import LOGIN_S, log_in, log_out, logged_in
 from opfarm.access.tokens import Caller, Role, bearer_of
 from opfarm.store.database import Store
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 
 CSRF_HEADER = "X-Opfarm-Request"
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")

@@ -12,7 +12,7 @@ from opfarm.access.files import may_read
 from opfarm.access.tokens import Caller
 from opfarm.store.files import FileStore
 from opfarm.web.access import TheStore, require
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 from opfarm_protocol.base import Message
 
 router = APIRouter(prefix="/api/v1/files", tags=["files"])

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from opfarm.loopback import LOOPBACK
+from opfarm.network import LOOPBACK
 from opfarm.remote.server import MAX_FILE_HEADER
 from opfarm.settings import MAX_FILE_GB
 from opfarm.units import format_bytes
 from opfarm.web import files
-from opfarm.web.refusals import Refusal, response_for
+from opfarm.web.error_responses import Refusal, response_for
 
 MAX_BODY_BYTES = 64_000_000
 _MAX_FORM_BYTES = 64_000

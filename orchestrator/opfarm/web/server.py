@@ -1,21 +1,43 @@
-"""`opfarm serve`: runs the application, and retention beside it, since the files are here."""
+"""The orchestrator's HTTP application, and `opfarm serve`, which runs retention beside it."""
 
 import logging
 import socket
 import threading
+from collections.abc import Iterable
+from importlib import metadata
 
 import uvicorn
+from fastapi import FastAPI
 
 from opfarm.service.listening import Listening
 from opfarm.service.records import record_url
 from opfarm.service.retention import DAY_S, prune_daily
 from opfarm.settings import RETENTION_DAYS
 from opfarm.store.database import Store
-from opfarm.web.app import create_app
+from opfarm.web import access, api, dashboard, files, metrics
+from opfarm.web.error_responses import explain_errors
+from opfarm.web.guards import Guards, max_file_bytes
 
 _STOP_S = 2
 """A transfer that outlasts it is cut, and its client tries again."""
 log = logging.getLogger(__name__)
+
+
+def create_app(store: Store, hosts: Iterable[str] = ()) -> FastAPI:
+    """`hosts` are names that it answers to, beside loopback's and those in `$OPFARM_ALLOWED_HOSTS`."""
+    # FastAPI's own pages check no token, and load their scripts from elsewhere.
+    app = FastAPI(
+        title="opfarm",
+        version=metadata.version("opfarm"),
+        openapi_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.store = store
+    for routes in (access, files, metrics, api, dashboard):
+        app.include_router(routes.router)
+    explain_errors(app)
+    app.add_middleware(Guards, hosts=tuple(hosts), max_file_bytes=max_file_bytes())
+    return app
 
 
 def run_server(store: Store, listening: Listening, inherited: int | None) -> None:

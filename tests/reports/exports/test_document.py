@@ -4,8 +4,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from opfarm.reports.exports import export_result
-from opfarm.reports.exports.document import result_schema
+from opfarm.reports.exports import export_result, result_schema
 
 PUBLISHED = Path(__file__).parents[3] / "docs/schema/result.schema.json"
 

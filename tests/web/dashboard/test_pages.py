@@ -6,7 +6,7 @@ import re
 import pytest
 from sqlalchemy import select, update
 
-from opfarm.access.links import create_link
+from opfarm.access.logins import create_link
 from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.store.jobs import save_artifacts
 from opfarm.store.tables import JobRow

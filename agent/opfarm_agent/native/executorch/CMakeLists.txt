@@ -7,7 +7,7 @@ set(EXECUTORCH_SOURCE "" CACHE PATH "The checkout, in a folder named executorch:
 find_package(executorch CONFIG REQUIRED CMAKE_FIND_ROOT_PATH_BOTH)
 
 set(runner opfarm-executorch-runner)
-file(GLOB sources ../records.c ../runner*.c ../executorch_*.cpp)
+file(GLOB sources ../records.c ../runner*.c *.cpp)
 add_executable(${runner} ${sources})
 set_target_properties(${runner} PROPERTIES C_STANDARD 11 CXX_STANDARD 17 ENABLE_EXPORTS ON)
 target_compile_definitions(${runner} PRIVATE C10_USING_CUSTOM_GENERATED_MACROS)

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from opfarm.analysis.breakdown import plain_type
 from opfarm.analysis.comparison.alignment import Traits, align
 from opfarm.analysis.comparison.model import MatchedBy
-from opfarm.analysis.onnxruntime.names import plain_type
 from opfarm_protocol.result import Op
 
 _ADDED_BY_RUNTIMES = re.compile(
@@ -23,13 +23,13 @@ _SYNONYMS = {
 
 
 @dataclass(frozen=True)
-class Match:
+class OpMatch:
     a: int
     b: int
     by: MatchedBy
 
 
-def match_ops(a: Sequence[Op], b: Sequence[Op]) -> list[Match]:
+def match_ops(a: Sequence[Op], b: Sequence[Op]) -> list[OpMatch]:
     """By name where names can be trusted; the rest by type, shapes and order."""
     old, new = [_traits(op) for op in a], [_traits(op) for op in b]
     shifted = _renumbered_families(old, new)
@@ -56,7 +56,7 @@ def match_ops(a: Sequence[Op], b: Sequence[Op]) -> list[Match]:
             return "name"
         return "renamed" if old[one].name == new[other].name else "position"
 
-    return [Match(one, other, matched_by(one, other)) for one, other in sorted(pairs.items())]
+    return [OpMatch(one, other, matched_by(one, other)) for one, other in sorted(pairs.items())]
 
 
 def _traits(op: Op) -> Traits:

@@ -87,7 +87,7 @@ class Difference(Message):
     b: str | None
 
 
-class Gate(Message):
+class RatioGate(Message):
     fail_above: float
     verdict: GateVerdict
 
@@ -108,7 +108,7 @@ class Comparison(Message):
     """The median, unless a side holds only other aggregates."""
     interleaved: bool
     emulated: bool
-    gate: Gate | None = None
+    gate: RatioGate | None = None
     a: Side
     b: Side
     culprits: list[OpChange]

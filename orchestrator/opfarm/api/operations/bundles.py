@@ -1,15 +1,15 @@
 """Bundles. Their libraries and commands run on devices, so only an admin changes them."""
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Body, Limit, Page, operation, page_by_name
+from opfarm.api.operations.operation import Body, Limit, Page, operation, page_by_name
 from opfarm.bundles import catalog
 from opfarm.bundles.catalog import BundleInfo, Progress
-from opfarm.bundles.layers import Layer
+from opfarm.bundles.layers import BundleLayer
 from opfarm.store.database import Store
 
 
 class NewBundle(Body):
-    sources: list[Layer | str]
+    sources: list[BundleLayer | str]
     """Each overrides those before it. A string is a pip requirement, Maven coordinates or a path on the
     server. A layer is a source that the client has read, and whose files it has uploaded."""
     preset: str | None = None
@@ -21,9 +21,9 @@ def add_bundle(
     store: Store, caller: Caller, bundle: str, body: NewBundle, *, progress: Progress = lambda _: None
 ) -> BundleInfo:
     """The same content under the same name again changes nothing. Other content is refused."""
-    from opfarm.api.vetting import Vetting
+    from opfarm.api.spec_checks import Vetting
 
-    layers = (source for source in body.sources if isinstance(source, Layer))
+    layers = (source for source in body.sources if isinstance(source, BundleLayer))
     Vetting(store, caller).check_files(file for layer in layers for file in layer.all_files())
     return catalog.add_bundle(
         store,

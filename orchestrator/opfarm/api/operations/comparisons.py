@@ -1,10 +1,10 @@
 """Comparisons of stored jobs. To run two models against each other, submit a spec with a baseline."""
 
 from opfarm.access.tokens import Caller
-from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Gate
+from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, RatioGate
 from opfarm.analysis.comparison.verdicts import check_fraction, gate_verdict
-from opfarm.api.operations.declaring import operation
 from opfarm.api.operations.jobs import show_job
+from opfarm.api.operations.operation import operation
 from opfarm.errors import SpecError
 from opfarm.store.database import Store
 from opfarm.store.jobs import find_job
@@ -27,7 +27,7 @@ def compare_jobs(
     fail_above: float | None = None,
 ) -> Comparison:
     """Against the job `baseline`, or else against the baseline that it was interleaved with."""
-    from opfarm.analysis.comparison.comparing import compare_interleaved, compare_results
+    from opfarm.analysis.comparison.compare import compare_interleaved, compare_results
 
     check_limits(margin, fail_above)
     result = show_job(store, caller, job)
@@ -37,7 +37,7 @@ def compare_jobs(
         specs = _spec_of(store, baseline), _spec_of(store, job)
         made = compare_results(show_job(store, caller, baseline), result, margin, specs)
     if fail_above is not None:
-        made.gate = Gate(fail_above=fail_above, verdict=gate_verdict(made.ci95, fail_above))
+        made.gate = RatioGate(fail_above=fail_above, verdict=gate_verdict(made.ci95, fail_above))
     return made
 
 

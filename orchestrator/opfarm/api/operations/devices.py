@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import (
+from opfarm.api.operations.operation import (
     Body,
     Limit,
     Page,
@@ -14,8 +14,8 @@ from opfarm.api.operations.declaring import (
     page_by_name,
     page_of,
 )
-from opfarm.diagnostics.findings import Finding
-from opfarm.fleet import changes, holds, inventory
+from opfarm.diagnostics.findings import CheckResult
+from opfarm.fleet import changes, inventory, reservations
 from opfarm.fleet.device import LOCAL, Device
 from opfarm.fleet.history import DeviceEvent
 from opfarm.fleet.inventory import Prompts
@@ -41,8 +41,8 @@ class _Settings(Body):
     power_cycle: list[str] = []
     """A program on that host, and its arguments."""
 
-    def as_new(self) -> inventory.NewDevice:
-        return inventory.NewDevice(**self.model_dump(include=set(_Settings.model_fields)))
+    def as_new(self) -> inventory.DeviceDefinition:
+        return inventory.DeviceDefinition(**self.model_dump(include=set(_Settings.model_fields)))
 
 
 class NewDevice(_Settings):
@@ -123,7 +123,7 @@ def device_history(
     limit: Limit = 50,
 ) -> Page[DeviceEvent]:
     """Each change of its state, with the cause. Newest first."""
-    events = holds.device_history(store, device, limit + 1, int(cursor) if cursor else None)
+    events = reservations.device_history(store, device, limit + 1, int(cursor) if cursor else None)
     return page_of(events, limit, lambda event: str(event.number))
 
 
@@ -138,7 +138,7 @@ def add_device(store: Store, caller: Caller, body: NewDevice, *, prompts: Prompt
 def import_devices(store: Store, caller: Caller, body: Inventory) -> list[changes.Imported]:
     """Add or change the listed devices: all of them, or none. Those that are not listed stay."""
     entries = [
-        changes.Entry(listed.where or f"Entry {number}", listed.as_new())
+        changes.InventoryEntry(listed.where or f"Entry {number}", listed.as_new())
         for number, listed in enumerate(body.devices, 1)
     ]
     return changes.import_devices(store, entries, body.dry_run, caller.name, follow_fleet)
@@ -168,7 +168,7 @@ def remove_device(store: Store, caller: Caller, device: str) -> Device:
 @operation("POST", "/devices/reserve", "user", repeatable=True)
 def reserve_device(store: Store, caller: Caller, body: NewReservation) -> Device:
     """One match runs only the caller's jobs until then. Asking again sets a new end."""
-    return holds.reserve(store, body.device, body.duration_s, body.reason, caller.name)
+    return reservations.reserve(store, body.device, body.duration_s, body.reason, caller.name)
 
 
 @operation("POST", "/devices/{device}/release", "user", repeatable=True)
@@ -177,26 +177,26 @@ def release_device(store: Store, caller: Caller, device: str, force: bool = Fals
     found = inventory.show_device(store, device)
     if found.reservation:
         check_owner(caller, found.reservation.holder, f"The reservation of {found.name}")
-    return holds.release(store, device, force and caller.may("admin"), caller.name)
+    return reservations.release(store, device, force and caller.may("admin"), caller.name)
 
 
 @operation("POST", "/devices/drain", "admin", repeatable=True)
 def drain_devices(store: Store, caller: Caller, body: NewDrain) -> list[Device]:
     """Each match ends its running job, and takes no more."""
-    return holds.drain(store, body.device, body.reason, caller.name)
+    return reservations.drain(store, body.device, body.reason, caller.name)
 
 
 @operation("POST", "/devices/resume", "admin", repeatable=True)
 def resume_devices(store: Store, caller: Caller, body: Selection) -> list[Device]:
-    return holds.resume(store, body.device, caller.name)
+    return reservations.resume(store, body.device, caller.name)
 
 
 @operation("POST", "/devices/check", "user")
-def check_devices(store: Store, caller: Caller, body: NewCheck) -> list[Finding]:
+def check_devices(store: Store, caller: Caller, body: NewCheck) -> list[CheckResult]:
     """Run a tiny job on each match, and answer when all have ended. A pass ends a quarantine."""
-    from opfarm.diagnostics import checking
+    from opfarm.diagnostics import device_checks
 
-    return checking.check_devices(store, body.device, body.patience_s, caller.name)
+    return device_checks.check_devices(store, body.device, body.patience_s, caller.name)
 
 
 @operation("GET", "/discovered", "admin")

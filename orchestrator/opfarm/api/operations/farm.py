@@ -1,7 +1,7 @@
 """The farm as a whole."""
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import operation
+from opfarm.api.operations.operation import operation
 from opfarm.service.control import FarmStatus, farm_status
 from opfarm.store.database import Store
 

@@ -7,14 +7,14 @@ from pydantic import Field, NonNegativeInt
 from sqlalchemy import select
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Body, Limit, Page, check_owner, operation, page_of
+from opfarm.api.operations.operation import Body, Limit, Page, check_owner, operation, page_of
 from opfarm.errors import SpecError
 from opfarm.fleet.device import LOCAL
 from opfarm.runtimes.rounds import LOG
-from opfarm.scheduling import doorbell, takedowns
+from opfarm.scheduling import doorbell, model_blocks
+from opfarm.scheduling.model_blocks import Block
 from opfarm.scheduling.queue import Each, Ticket, enqueue, enqueue_again, request_cancel
-from opfarm.scheduling.reasons import waiting_reason
-from opfarm.scheduling.takedowns import Block
+from opfarm.scheduling.wait_reasons import waiting_reason
 from opfarm.store import jobs
 from opfarm.store.database import Store, now
 from opfarm.store.job_lists import newest_jobs
@@ -58,7 +58,7 @@ class Logs:
 @operation("POST", "/jobs", "user", repeatable=True)
 def submit_jobs(store: Store, caller: Caller, body: NewJob) -> list[Result]:
     """Queue one job, or with `each` one for each match."""
-    from opfarm.api.vetting import Vetting, check_labels, check_priority
+    from opfarm.api.spec_checks import Vetting, check_labels, check_priority
 
     check_priority(caller, body.priority)
     check_labels(body.labels)
@@ -169,7 +169,7 @@ def cancel_job(store: Store, caller: Caller, job: str) -> Result:
 @operation("POST", "/jobs/{job}/retry", "user")
 def retry_job(store: Store, caller: Caller, job: str) -> Result:
     """Queue a new job with an ended one's files and options. Its owner's or an admin's to do."""
-    from opfarm.api.vetting import Vetting, check_priority
+    from opfarm.api.spec_checks import Vetting, check_priority
 
     with store.read() as session:
         row = jobs.find_job(session, job)
@@ -185,10 +185,10 @@ def retry_job(store: Store, caller: Caller, job: str) -> Result:
 @operation("GET", "/blocks", "viewer")
 def list_blocks(store: Store, caller: Caller) -> list[Block]:
     """The models that are kept off the fleet, because devices went down under them."""
-    return takedowns.list_blocks(store)
+    return model_blocks.list_blocks(store)
 
 
 @operation("DELETE", "/blocks/{model}", "admin")
 def unblock_model(store: Store, caller: Caller, model: str) -> list[Block]:
     """By the model's name, or the start of its hash."""
-    return takedowns.unblock(store, model)
+    return model_blocks.unblock(store, model)

@@ -1,20 +1,27 @@
-"""Sweeps, their reports and their histories. The client expands a sweep file, and sends the plan."""
+"""Sweeps, their reports, histories and schedules. The client expands a sweep file, and sends the plan.
 
+A schedule names files on the orchestrator, so it is added there, and no route does that.
+"""
+
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Body, Limit, Page, check_owner, operation, page_of
+from opfarm.api.operations.operation import Body, Limit, Page, check_owner, operation, page_by_name, page_of
 from opfarm.errors import SpecError
 from opfarm.store.database import Store
-from opfarm.sweeps.history import browsing
-from opfarm.sweeps.history.browsing import History, SeriesFilter, SeriesInfo
+from opfarm.sweeps.history import queries
+from opfarm.sweeps.history.queries import History, SeriesFilter, SeriesInfo
 from opfarm.sweeps.plan import Plan
 from opfarm.sweeps.report import Finding, Gate, SweepReport, SweepSummary
-from opfarm.sweeps.runs import reporting, starting
-from opfarm.sweeps.runs.ending import Cancelled, request_sweep_cancel
-from opfarm.sweeps.runs.starting import Started
+from opfarm.sweeps.runs import launch
+from opfarm.sweeps.runs import report as reporting
+from opfarm.sweeps.runs.launch import Started
+from opfarm.sweeps.runs.progress import Cancelled, request_sweep_cancel
+from opfarm.sweeps.schedules import registry
+from opfarm.sweeps.schedules.registry import Schedule
 
 _Number = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -43,7 +50,7 @@ class Acceptance(Body):
 @operation("POST", "/sweeps", "user", repeatable=True)
 def start_sweep(store: Store, caller: Caller, body: NewSweep) -> Started:
     """If the caller has the very same sweep under way, that one is returned."""
-    from opfarm.api.vetting import Vetting, check_labels, check_priority
+    from opfarm.api.spec_checks import Vetting, check_labels, check_priority
 
     check_priority(caller, body.plan.priority)
     check_labels(body.plan.labels)
@@ -55,7 +62,7 @@ def start_sweep(store: Store, caller: Caller, body: NewSweep) -> Started:
         except SpecError as error:
             error.message = f"{cell.model} ({cell.configuration}): {error.message}"
             raise
-    return starting.begin_sweep(store, body.plan, body.gate, caller.name)
+    return launch.begin_sweep(store, body.plan, body.gate, caller.name)
 
 
 @operation("GET", "/sweeps", "viewer")
@@ -87,7 +94,7 @@ def sweep_report(store: Store, caller: Caller, sweep: str) -> SweepReport:
 @operation("POST", "/sweeps/{sweep}/resume", "user", repeatable=True)
 def resume_sweep(store: Store, caller: Caller, sweep: str, body: Resumption) -> Started:
     """Refused if it was cancelled, or began with another plan."""
-    return starting.resume_sweep(store, sweep, body.plan)
+    return launch.resume_sweep(store, sweep, body.plan)
 
 
 @operation("POST", "/sweeps/{sweep}/cancel", "user", repeatable=True)
@@ -111,7 +118,7 @@ def list_series(
 ) -> Page[SeriesInfo]:
     """The histories, each with its latest point and its open regressions."""
     wanted = SeriesFilter(model=model, device=device, configuration=configuration)
-    found = browsing.list_series(store, wanted, open_only, int(cursor or 0), limit + 1)
+    found = queries.list_series(store, wanted, open_only, int(cursor or 0), limit + 1)
     return page_of(found, limit, lambda series: str(series.id))
 
 
@@ -120,7 +127,7 @@ def series_history(
     store: Store, caller: Caller, series: _Number, before: _Number | None = None, limit: Limit = 60
 ) -> History:
     """Its latest points, or those before the point with the number `before`."""
-    return browsing.read_history(store, series, before, limit)
+    return queries.read_history(store, series, before, limit)
 
 
 @operation("POST", "/series/accept", "user")
@@ -132,4 +139,21 @@ def accept_changes(store: Store, caller: Caller, body: Acceptance) -> list[Findi
             "Say what to accept.",
             "Give either a series, a model, a device or a configuration, or else `all`.",
         )
-    return browsing.accept_changes(store, SeriesFilter(**names), caller.name)
+    return queries.accept_changes(store, SeriesFilter(**names), caller.name)
+
+
+@operation("GET", "/schedules", "viewer")
+def list_schedules(
+    store: Store, caller: Caller, cursor: str | None = None, limit: Limit = 50
+) -> Page[Schedule]:
+    """Each with its next slot and its latest ones. Only an admin is shown the folder of its file."""
+    schedules = registry.list_schedules(store)
+    for schedule in () if caller.may("admin") else schedules:
+        schedule.path = Path(schedule.path).name
+    return page_by_name(schedules, limit, cursor, lambda schedule: schedule.name)
+
+
+@operation("DELETE", "/schedules/{schedule}", "admin")
+def remove_schedule(store: Store, caller: Caller, schedule: str) -> Schedule:
+    """Its sweeps and their history stay, and one that is running runs on."""
+    return registry.remove_schedule(store, schedule)

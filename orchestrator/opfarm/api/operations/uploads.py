@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import Field
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Body, operation
 from opfarm.api.operations.jobs import show_job
+from opfarm.api.operations.operation import Body, operation
 from opfarm.errors import OpfarmError
 from opfarm.store.database import Store
 from opfarm_protocol.base import RelativePath, Sha256
@@ -51,7 +51,7 @@ class NewImport(Body):
 @operation("POST", "/specs", "user", repeatable=True)
 def make_spec(store: Store, caller: Caller, body: NewSpec) -> JobSpec:
     """Read an uploaded model and make its inputs. Nothing runs until the spec is submitted as a job."""
-    from opfarm.api.vetting import check_user_options
+    from opfarm.api.spec_checks import check_user_options
     from opfarm.runtimes.registry import runtime_for
     from opfarm.scheduling.request import RunRequest, build_spec
 
@@ -69,8 +69,8 @@ def make_spec(store: Store, caller: Caller, body: NewSpec) -> JobSpec:
 @operation("POST", "/imports", "user")
 def import_uploads(store: Store, caller: Caller, body: NewImport) -> Result:
     """Make one result of profile files that were made elsewhere."""
-    from opfarm.api.vetting import check_labels
-    from opfarm.importing.keeping import keep_import
+    from opfarm.api.spec_checks import check_labels
+    from opfarm.importing.save_import import keep_import
 
     check_labels(body.labels)
     files = {f"{index}/{file.name}": file.sha256 for index, file in enumerate(body.files)}
@@ -82,7 +82,7 @@ def import_uploads(store: Store, caller: Caller, body: NewImport) -> Result:
 @contextmanager
 def _laid_out(store: Store, caller: Caller, files: Mapping[str, str]) -> Iterator[Path]:
     """Under their own names, which readers go by. An error names each without its first folder."""
-    from opfarm.api.vetting import Vetting, check_layout
+    from opfarm.api.spec_checks import Vetting, check_layout
 
     check_layout(list(files))
     vetting = Vetting(store, caller)

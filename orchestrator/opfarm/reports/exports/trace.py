@@ -1,17 +1,117 @@
-"""A result as a trace. A result holds durations and no start times, so most positions are laid out."""
+"""A result in Chrome's Trace Event Format, which Perfetto reads. Times are whole ns, so slices nest exactly.
 
-from collections.abc import Sequence
+A result holds durations and no start times, so most positions are laid out.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import median
+from typing import Any
 
 from pydantic_core import to_json
 
-from opfarm.reports.exports.timeline import Event, TrackGroup, to_ns
-from opfarm.reports.exports.trace_phases import add_phases
+from opfarm.reports.text import printable
 from opfarm_protocol.conditions import Reading, RoundInfo
-from opfarm_protocol.result import Measurements, Op, Result
+from opfarm_protocol.result import Measurements, Op, Phase, Result
 
+Event = dict[str, Any]
 _ACCELERATOR_PHASE = "Accelerator (execute)"
+
+
+def to_ns(time_us: float) -> int:
+    return max(0, round(time_us * 1000))
+
+
+class TrackGroup:
+    """What the format calls a process. Its events all carry `marks`, which say how far to trust them."""
+
+    def __init__(self, events: list[Event], number: int, title: str, marks: Mapping[str, object]) -> None:
+        self._events, self._number, self._title, self._marks = events, number, title, marks
+        self._tracks: dict[str, int] = {}
+        self._announced = False
+
+    def slice(self, track: str, name: str, start_ns: int, length_ns: int | None, **facts: object) -> None:
+        """Without a length it is an instant."""
+        args = {key: value for key, value in {**facts, **self._marks}.items() if value is not None}
+        shape = {"ph": "i", "s": "t"} if length_ns is None else {"ph": "X", "dur": length_ns / 1000}
+        self._add(name, tid=self._track(track), ts=start_ns / 1000, cat="opfarm", args=args, **shape)
+
+    def count(self, name: str, unit: str, at_ns: int, value: float | None) -> None:
+        if value is not None:
+            self._add(name, ph="C", tid=self._number, ts=at_ns / 1000, args={unit: value})
+
+    def _track(self, name: str) -> int:
+        if name not in self._tracks:
+            # A thread's number must be unique in the whole trace, and no process's.
+            tid = self._tracks[name] = self._number * 1_000_000 + len(self._tracks)
+            self._add("thread_name", ph="M", tid=tid, args={"name": printable(name)})
+        return self._tracks[name]
+
+    def _add(self, name: str, **event: object) -> None:
+        if not self._announced:
+            self._announced = True
+            self._add("process_name", ph="M", tid=self._number, args={"name": printable(self._title)})
+        self._events.append({"name": printable(name), "pid": self._number, **event})
+
+
+@dataclass
+class _Tree:
+    phase: Phase
+    steps: list["_Tree"] = field(default_factory=list)
+
+
+def add_phases(tracks: TrackGroup, result: Result) -> None:
+    firsts = {"cold load": result.load_us.cold, "first inference": result.first_inference_us}
+    start = [Phase(name=name, time_us=time_us) for name, time_us in firsts.items() if time_us is not None]
+    for title, phases in (("first round", start), ("profiled pass", result.phases)):
+        lanes = _Lanes(tracks, title)
+        for tree in _trees(phases):
+            lanes.add(tree)
+
+
+def _trees(phases: Sequence[Phase]) -> list[_Tree]:
+    """A step follows its parent, and names repeat from one partition to the next."""
+    roots: list[_Tree] = []
+    latest: dict[tuple[str | None, int | None], _Tree] = {}
+    for phase in phases:
+        tree = _Tree(phase)
+        parent = latest.get((phase.parent, phase.partition)) or latest.get((phase.parent, None))
+        (parent.steps if parent else roots).append(tree)
+        latest[phase.name, phase.partition] = tree
+    return roots
+
+
+class _Lanes:
+    def __init__(self, tracks: TrackGroup, title: str) -> None:
+        self._tracks, self._title = tracks, title
+        self._ends_ns = [0]
+
+    def add(self, tree: _Tree) -> None:
+        self._place(tree, 0, max(self._ends_ns))
+
+    def _place(self, tree: _Tree, lane: int, start_ns: int) -> None:
+        phase = tree.phase
+        end_ns = start_ns + to_ns(phase.time_us)
+        self._ends_ns[lane] = max(self._ends_ns[lane], end_ns)
+        track = f"{self._title}, overlapping steps {lane}" if lane else self._title
+        facts = {"partition": phase.partition, "step_of": phase.parent, "duration": "measured"}
+        self._tracks.slice(track, phase.name, start_ns, end_ns - start_ns, **facts)
+        at_ns = start_ns
+        for step in tree.steps:
+            length_ns = to_ns(step.phase.time_us)
+            if at_ns + length_ns <= end_ns:
+                self._place(step, lane, at_ns)
+                at_ns += length_ns
+            else:
+                self._place(step, self._free_lane(start_ns), start_ns)
+
+    def _free_lane(self, from_ns: int) -> int:
+        for lane, end_ns in enumerate(self._ends_ns):
+            if lane and end_ns <= from_ns:
+                return lane
+        self._ends_ns.append(0)
+        return len(self._ends_ns) - 1
 
 
 def perfetto_trace(result: Result) -> str:

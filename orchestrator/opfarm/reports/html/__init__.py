@@ -1,8 +1,7 @@
 """Reports as one HTML file each, which opens offline and makes no request."""
 
 from opfarm.analysis.comparison.model import Comparison
-from opfarm.reports.html.comparison import comparison_view
-from opfarm.reports.html.job import job_view
+from opfarm.reports.html.pages import comparison_view, job_view
 from opfarm.reports.html.rendering import one_file
 from opfarm.reports.html.sweep import sweep_view
 from opfarm.sweeps.report import SweepReport

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from opfarm.analysis.armnn import collate_armnn, is_op
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, loader_words, with_dependencies
 from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.formats.armnn_graph import NATIVE_BACKENDS, Layer, read_armnn_graph
-from opfarm.formats.armnn_log import read_armnn_log
-from opfarm.formats.armnn_profile import read_armnn_profile
 from opfarm.formats.source import Source
+from opfarm.runtimes.armnn.collation import collate_armnn, is_op
+from opfarm.runtimes.armnn.placement import NATIVE_BACKENDS, ArmnnLayer, read_armnn_graph, read_armnn_log
+from opfarm.runtimes.armnn.profile import read_armnn_profile
 from opfarm.runtimes.armnn.runtime import RECIPE
-from opfarm.runtimes.base import Bench, Driver
+from opfarm.runtimes.base import Driver, HeldDevice
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
 from opfarm.toolchains.runners import native_runner
@@ -47,7 +46,7 @@ def written(done: Round, name: str, files: FileStore) -> Source:
     )
 
 
-def placement_of(done: Round, files: FileStore) -> tuple[list[Layer], dict[str, dict[str, str]]]:
+def placement_of(done: Round, files: FileStore) -> tuple[list[ArmnnLayer], dict[str, dict[str, str]]]:
     """The layers that a round ran, and why backends refused some."""
     refusals = read_armnn_log(done.log(files).splitlines()).refusals
     return read_armnn_graph(written(done, GRAPH, files)), refusals
@@ -63,19 +62,19 @@ def collate_rounds(spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> 
 
 
 class ArmnnDriver(Driver):
-    def __init__(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> None:
-        super().__init__(spec, bundle, bench)
+    def __init__(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> None:
+        super().__init__(spec, bundle, device)
         self._native = NATIVE_BACKENDS[spec.backend]
         libraries = _libraries(bundle, self._native)
-        check_loadable(bundle, libraries, bench.facts)
-        runner = native_runner(RECIPE, bundle, bench.facts, bench.files, bench.progress)
-        folder = bench.stage("libraries", libraries)
+        check_loadable(bundle, libraries, device.facts)
+        runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
+        folder = device.stage("libraries", libraries)
         loader = loader_words(libraries, folder)
         self._library_folders = [] if loader else [f"{folder}/lib"]
-        self._launch = [*loader, f"{bench.stage('agent', [runner])}/{runner.name}"]
+        self._launch = [*loader, f"{device.stage('agent', [runner])}/{runner.name}"]
         self._launch += ["--backends-folder", f"{folder}/lib"]
-        self._launch += ["--model", f"{bench.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
-        self._launch += input_arguments(spec.inputs, bench.stage("inputs", [i.file for i in spec.inputs]))
+        self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
+        self._launch += input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
         self.setup = Setup(
             runtime=RuntimeInfo(name=spec.runtime, runner="native", options=dict(spec.options))
         )
@@ -99,7 +98,7 @@ class ArmnnDriver(Driver):
         words += [f"--{key.replace('_', '-')}" for key, value in self.spec.options.items() if value == "true"]
         words += ["--threads", str(self.spec.threads)] if self.spec.threads else []
         done = self._run(name, purpose, words)
-        layers, refusals = placement_of(done, self.bench.files)
+        layers, refusals = placement_of(done, self.device.files)
         ops = list(filter(is_op, layers))
         if ops and all(layer.backend != self._native for layer in ops):
             reasons = "; ".join(list(refusals.get(self._native, {}).values())[:3])
@@ -110,7 +109,7 @@ class ArmnnDriver(Driver):
         return done
 
     def _run(self, name: str, purpose: Purpose, words: Sequence[str]) -> Round:
-        return self.bench.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
+        return self.device.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
 
 
 def _libraries(bundle: Bundle, backend: str) -> list[BundleFile]:

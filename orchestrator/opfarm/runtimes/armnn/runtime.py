@@ -7,12 +7,12 @@ from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
 from opfarm.errors import ModelError
-from opfarm.formats.armnn_graph import NATIVE_BACKENDS
 from opfarm.formats.source import Source
 from opfarm.formats.tflite import Subgraph, is_tflite, read_tflite
 from opfarm.models.description import ModelDescription
 from opfarm.models.tflite import MODEL_FILE, input_slots
-from opfarm.runtimes.base import Bench, Driver, Request, Runtime
+from opfarm.runtimes.armnn.placement import NATIVE_BACKENDS
+from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.rounds import Round
@@ -23,7 +23,7 @@ from opfarm_protocol.spec import JobSpec
 
 RECIPE = Recipe(
     "armnn",
-    ("armnn_runner.cpp",),
+    ("armnn/runner.cpp",),
     language="c++",
     include_folders=("include",),
     libraries=("lib/libarmnn.so*", "lib/libarmnnTfLiteParser.so*"),
@@ -38,7 +38,7 @@ class ArmNN(Runtime):
     backends = NATIVE_BACKENDS
     default_backend = "cpuref"
     options = {"fast_math": ("true", "false"), "fp16": ("true", "false")}
-    formats = "opfarm.importing.armnn:FORMATS"
+    formats = "opfarm.runtimes.armnn.importers:FORMATS"
     components = (
         Component(
             "armnn",
@@ -98,14 +98,14 @@ class ArmNN(Runtime):
         )
 
     def latency_logs(self) -> Mapping[str, Callable[[Source], list[float]]]:
-        from opfarm.importing.armnn import read_execute_network_log
+        from opfarm.runtimes.armnn.importers import read_execute_network_log
 
         return {"armnn-log": read_execute_network_log}
 
-    def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
+    def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
         from opfarm.runtimes.armnn.driver import ArmnnDriver
 
-        return ArmnnDriver(spec, bundle, bench)
+        return ArmnnDriver(spec, bundle, device)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         from opfarm.runtimes.armnn.driver import collate_rounds

@@ -11,7 +11,7 @@ from opfarm.analysis.latency import summarize_latency
 from opfarm.bundles.declaration import LISTED_TIMES, OutputFormat
 from opfarm.errors import RuntimeFailure, SpecError
 from opfarm.formats.source import Source
-from opfarm.importing.registry import all_formats, import_profiles
+from opfarm.importing.detection import all_formats, import_profiles
 from opfarm.runtimes.registry import all_runtimes
 from opfarm.runtimes.rounds import LOG, SPOOL, Round
 from opfarm.store.files import FileStore

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.executorch.collation import collate_executorch
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, with_dependencies
-from opfarm.bundles.qnn import qnn_environment
-from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.formats.etdump import ETDump, read_etdump
-from opfarm.formats.pte import Method
-from opfarm.runtimes.base import Bench, Driver
+from opfarm.errors import RuntimeFailure, SpecError, suggest
+from opfarm.runtimes.base import Driver, HeldDevice
+from opfarm.runtimes.executorch.collation import collate_executorch
+from opfarm.runtimes.executorch.etdump import ETDump, read_etdump
 from opfarm.runtimes.executorch.failures import NO_TRACER
-from opfarm.runtimes.executorch.program import listed, stored_method
+from opfarm.runtimes.executorch.model import listed, stored_method
+from opfarm.runtimes.executorch.pte import ProgramMethod
 from opfarm.runtimes.executorch.qnn import delegate_library, plan_qnn, qnn_specs
+from opfarm.runtimes.qnn.libraries import qnn_environment
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
-from opfarm.suggestions import suggest
 from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import JobSpec, Level
@@ -33,28 +32,28 @@ _USUAL_KERNELS = ("optimized", "portable")
 
 
 class ExecuTorchDriver(Driver):
-    def __init__(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> None:
-        super().__init__(spec, bundle, bench)
+    def __init__(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> None:
+        super().__init__(spec, bundle, device)
         _check_bundle(bundle, spec)
-        method, facts = stored_method(spec, bench.files), bench.facts
-        self._qnn = plan_qnn(qnn_specs(method), spec.options, bundle, facts, bench.files)
+        method, facts = stored_method(spec, device.files), device.facts
+        self._qnn = plan_qnn(qnn_specs(method), spec.options, bundle, facts, device.files)
         recipe = _recipe(bundle)
         plugins = _plugins(method, listed(spec.options, "libraries"), bundle)
         linked = [file for pattern in recipe.libraries for file in bundle.matching(pattern)]
         needed = with_dependencies(bundle, [*bundle.matching(_PREBUILT), *linked, *plugins, *self._qnn.files])
         libraries = [file for file in needed if file.name != _PREBUILT]
         check_loadable(bundle, libraries, facts)
-        runner = native_runner(recipe, bundle, facts, bench.files, bench.progress)
+        runner = native_runner(recipe, bundle, facts, device.files, device.progress)
 
-        self._folder = bench.stage("libraries", libraries)
-        model = bench.stage("model", spec.model.files)
+        self._folder = device.stage("libraries", libraries)
+        model = device.stage("model", spec.model.files)
         program, *weights = (f"{model}/{file.name}" for file in spec.model.files)
         self._argv = [
-            f"{bench.stage('agent', [runner])}/{runner.name}",
+            f"{device.stage('agent', [runner])}/{runner.name}",
             *("--model", program, "--method", method.name),
             *(word for path in weights for word in ("--data", path)),
             *(word for file in plugins for word in ("--require", f"{self._folder}/{file.name}")),
-            *input_arguments(spec.inputs, bench.stage("inputs", [each.file for each in spec.inputs])),
+            *input_arguments(spec.inputs, device.stage("inputs", [each.file for each in spec.inputs])),
             *(("--threads", str(spec.threads)) if spec.threads else ()),
             *self._qnn.arguments,
         ]
@@ -65,25 +64,25 @@ class ExecuTorchDriver(Driver):
         )
 
     def timed(self, name: str, loop: Loop) -> Round:
-        return self.bench.run(name, "timed", self._command("off", loop.arguments()))
+        return self.device.run(name, "timed", self._command("off", loop.arguments()))
 
     def profile(self, loop: Loop) -> None:
         if self.spec.level != "off":
-            self.bench.run(
+            self.device.run(
                 "profile", "profile", self._command(self.spec.level, [*loop.arguments(), "--profile"])
             )
         # Dumping slows every op, so it gets one inference of its own.
         if self.spec.options.get("dump_tensors") == "true":
-            self.bench.run("tensors", "tool", self._command("off", [*Loop().arguments(), "--dump-tensors"]))
+            self.device.run("tensors", "tool", self._command("off", [*Loop().arguments(), "--dump-tensors"]))
 
     def _command(self, level: Level, arguments: list[str]) -> Command:
         return Command(
             [*self._argv, *self._qnn.profiling_arguments(level), *arguments],
-            qnn_environment(self._folder, self.bench.facts) if self._qnn.files else {},
+            qnn_environment(self._folder, self.device.facts) if self._qnn.files else {},
             [f"{self._folder}/lib"],
         )
 
-    def _runtime_info(self, method: Method) -> RuntimeInfo:
+    def _runtime_info(self, method: ProgramMethod) -> RuntimeInfo:
         used = ("executorch", "qnn") if self._qnn.files else ("executorch",)
         return RuntimeInfo(
             name="executorch",
@@ -116,7 +115,7 @@ def _recipe(bundle: Bundle) -> Recipe:
     tracing = ("OPFARM_ETDUMP", "ET_EVENT_TRACER_ENABLED") if bundle.find(_ETDUMP) else ()
     return Recipe(
         "executorch",
-        ("executorch_runner.cpp", "executorch_tensors.cpp"),
+        ("executorch/runner.cpp", "executorch/tensors.cpp"),
         language="c++",
         defines=("C10_USING_CUSTOM_GENERATED_MACROS", *tracing),
         include_folders=("include", "include/executorch/runtime/core/portable_type/c10"),
@@ -124,7 +123,7 @@ def _recipe(bundle: Bundle) -> Recipe:
     )
 
 
-def _plugins(method: Method, named: list[str], bundle: Bundle) -> list[BundleFile]:
+def _plugins(method: ProgramMethod, named: list[str], bundle: Bundle) -> list[BundleFile]:
     """What the bundle lacks may be linked in already; if it is not, the runner says so."""
     found = [
         delegate_library(bundle) if each.qnn else bundle.find(f"lib/libexecutorch_backend_{each.backend}.so*")

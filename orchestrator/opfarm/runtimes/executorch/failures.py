@@ -2,7 +2,7 @@
 
 from opfarm.errors import ModelError, SpecError
 from opfarm.runtimes.diagnosis import Signature
-from opfarm.runtimes.qnn_failures import QNN_FAILURES
+from opfarm.runtimes.qnn.failures import QNN_FAILURES
 from opfarm_protocol.base import Notice
 
 NO_TRACER = Notice(

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from opfarm.bundles.bundle import Bundle, BundleFile
 from opfarm.bundles.linking import with_dependencies
-from opfarm.bundles.qnn import BACKEND_LIBRARIES, is_emulator, qnn_files
-from opfarm.errors import ModelError, RuntimeFailure, SpecError
+from opfarm.errors import ModelError, RuntimeFailure, SpecError, suggest
 from opfarm.formats.flatbuffer import mapped
-from opfarm.formats.pte import Method
-from opfarm.formats.pte_delegates import PERFORMANCE_MODES, PROFILE_LEVELS, QNN, QnnSpec
+from opfarm.runtimes.executorch.pte import ProgramMethod
+from opfarm.runtimes.executorch.pte_delegates import PERFORMANCE_MODES, PROFILE_LEVELS, QNN, QnnSpec
+from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, is_emulator, qnn_files
 from opfarm.store.files import FileStore
-from opfarm.suggestions import suggest
 from opfarm_protocol.base import Notice
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import Level
@@ -27,7 +26,7 @@ _PERFORMANCE_MODE = "qnn_runtime_htp_performance_mode"
 _DELEGATE_LIBRARIES = ("lib/libexecutorch_backend_qnn.so*", "lib/libqnn_executorch_backend.so")
 
 
-def qnn_specs(method: Method) -> list[QnnSpec]:
+def qnn_specs(method: ProgramMethod) -> list[QnnSpec]:
     return list(dict.fromkeys(delegate.qnn for delegate in method.delegates if delegate.qnn))
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
-from opfarm.bundles.qnn import BACKEND_LIBRARIES, QNN
-from opfarm.formats import pte
 from opfarm.models.description import ModelDescription
-from opfarm.runtimes.base import Bench, Driver, Request, Runtime
+from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
+from opfarm.runtimes.executorch import pte
 from opfarm.runtimes.executorch.failures import FAILURES
 from opfarm.runtimes.options import check_options
+from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, QNN
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.facts import DeviceFacts
@@ -28,7 +28,7 @@ class ExecuTorch(Runtime):
     suffixes = (".pte",)
     backends = ("cpu", "xnnpack", *BACKEND_LIBRARIES, "vulkan", "coreml", "mps")
     default_backend = None
-    formats = "opfarm.importing.executorch:FORMATS"
+    formats = "opfarm.runtimes.executorch.importers:FORMATS"
     components = (
         Component(
             "executorch",
@@ -45,7 +45,7 @@ class ExecuTorch(Runtime):
         return head[4:8] == pte.IDENTIFIER
 
     def describe(self, request: Request) -> ModelDescription:
-        from opfarm.runtimes.executorch.program import describe_program
+        from opfarm.runtimes.executorch.model import describe_program
 
         return describe_program(request)
 
@@ -54,7 +54,7 @@ class ExecuTorch(Runtime):
         return [self.describe(replace(request, options=options)).backend]
 
     def check_option(self, key: str, value: str, backend: str) -> None:
-        from opfarm.runtimes.executorch.program import OPTIONS
+        from opfarm.runtimes.executorch.model import OPTIONS
         from opfarm.runtimes.executorch.qnn import QNN_OPTIONS
 
         check_options(
@@ -62,7 +62,7 @@ class ExecuTorch(Runtime):
         )
 
     def check_confined(self, spec: JobSpec, files: FileStore) -> None:
-        from opfarm.runtimes.executorch.program import check_program_confined
+        from opfarm.runtimes.executorch.model import check_program_confined
 
         check_program_confined(spec, files)
 
@@ -73,10 +73,10 @@ class ExecuTorch(Runtime):
             return [WHEEL, QNN_WHEEL] if facts.arch == "x86_64" else []
         return [WHEEL]
 
-    def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
+    def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
         from opfarm.runtimes.executorch.driver import ExecuTorchDriver
 
-        return ExecuTorchDriver(spec, bundle, bench)
+        return ExecuTorchDriver(spec, bundle, device)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         from opfarm.runtimes.executorch.driver import collate_rounds

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from opfarm.analysis.breakdown import Breakdown
-from opfarm.analysis.litert.run import collate_litert
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import SYSTEM, Bundle
 from opfarm.bundles.linking import check_loadable, with_dependencies
 from opfarm.errors import RuntimeFailure
-from opfarm.formats.litert_events import read_litert_events
 from opfarm.formats.tflite import TfliteModel, read_tflite
-from opfarm.runtimes.base import Bench, Driver
+from opfarm.runtimes.base import Driver, HeldDevice
+from opfarm.runtimes.litert.events import collate_litert, read_litert_events
 from opfarm.runtimes.litert.runtime import NEWEST_VERSION, OLDEST_VERSION, RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
@@ -39,22 +38,22 @@ def collate_round(spec: JobSpec, done: Round, files: FileStore) -> Breakdown:
 
 
 class LiteRtDriver(Driver):
-    def __init__(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> None:
-        super().__init__(spec, bundle, bench)
+    def __init__(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> None:
+        super().__init__(spec, bundle, device)
         version = bundle.components.get("litert")
         runtime = RuntimeInfo(name=spec.runtime, version=version, runner="native", options=dict(spec.options))
         self.setup = Setup(runtime=runtime, warnings=_check_version(bundle.name, version))
-        self._suffix = ".dylib" if bench.facts.os == "macos" else ".so"
+        self._suffix = ".dylib" if device.facts.os == "macos" else ".so"
         self._library = f"libLiteRt{self._suffix}"
         folder = None if bundle.name == SYSTEM else f"{self._stage_libraries()}/lib"
         self._library_folders = [folder] if folder else []
-        runner = native_runner(RECIPE, bundle, bench.facts, bench.files, bench.progress)
-        self._launch = [f"{bench.stage('agent', [runner])}/{runner.name}"]
+        runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
+        self._launch = [f"{device.stage('agent', [runner])}/{runner.name}"]
         self._launch += ["--library", f"{folder}/{self._library}" if folder else self._library]
-        self._launch += input_arguments(spec.inputs, bench.stage("inputs", [i.file for i in spec.inputs]))
-        self._launch += ["--model", f"{bench.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
+        self._launch += input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
+        self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
         if "signature" in spec.options:
-            names = list(_model(spec, bench.files).signatures)
+            names = list(_model(spec, device.files).signatures)
             self._launch += ["--signature", str(names.index(spec.options["signature"]))]
         self._settings = ["--threads", str(spec.threads)] if spec.threads else []
         self._settings += ["--gpu"] if spec.backend == "gpu" else []
@@ -67,7 +66,7 @@ class LiteRtDriver(Driver):
         """Only the profiler shows what was delegated, so this runs at every level."""
         arguments = (Loop() if self.spec.level == "off" else loop).arguments()
         done = self._run("profile", "profile", [*self._settings, *arguments, "--profile"])
-        breakdown = collate_round(self.spec, done, self.bench.files)
+        breakdown = collate_round(self.spec, done, self.device.files)
         backend = self.spec.backend
         if backend != "cpu" and all(partition.backend != backend for partition in breakdown.partitions):
             types = ", ".join(sorted({fallback.type for fallback in breakdown.fallbacks})[:8])
@@ -81,7 +80,7 @@ class LiteRtDriver(Driver):
             self._run("reference", "reference", ["--no-xnnpack", *Loop(keep_outputs=True).arguments()])
 
     def _run(self, name: str, purpose: Purpose, words: Sequence[str]) -> Round:
-        return self.bench.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
+        return self.device.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
 
     def _stage_libraries(self) -> str:
         roots = self.bundle.matching(f"lib/{self._library}")
@@ -92,8 +91,8 @@ class LiteRtDriver(Driver):
         if self.spec.backend == "gpu":
             roots += self.bundle.matching(f"lib/libLiteRt*Accelerator{self._suffix}")
         libraries = with_dependencies(self.bundle, roots)
-        check_loadable(self.bundle, libraries, self.bench.facts)
-        return self.bench.stage("libraries", libraries)
+        check_loadable(self.bundle, libraries, self.device.facts)
+        return self.device.stage("libraries", libraries)
 
 
 def _model(spec: JobSpec, files: FileStore) -> TfliteModel:

@@ -10,7 +10,7 @@ from opfarm.errors import ModelError, SpecError
 from opfarm.formats.tflite import is_tflite, read_tflite
 from opfarm.models.description import ModelDescription
 from opfarm.models.tflite import MODEL_FILE, input_slots
-from opfarm.runtimes.base import Bench, Driver, Request, Runtime
+from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.rounds import Round
@@ -20,7 +20,7 @@ from opfarm_protocol.base import Notice
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
 
-RECIPE = Recipe("litert", ("litert_runner.c",))
+RECIPE = Recipe("litert", ("litert/runner.c",))
 OLDEST_VERSION = "2.1.6"
 NEWEST_VERSION = "2.4.1"
 """The runner declares LiteRT's interface itself, so it is known to be right only between these."""
@@ -34,7 +34,7 @@ class LiteRT(Runtime):
     backends = ("cpu", "xnnpack", "gpu")
     default_backend = "cpu"
     options = {"signature": (), "xnnpack": ("true", "false")}
-    formats = "opfarm.importing.litert:FORMATS"
+    formats = "opfarm.runtimes.litert.importers:FORMATS"
     components = (
         Component("litert", library=r"lib/libLiteRt\..*", members=r"lib/libLiteRt.*", package=r".*litert"),
     )
@@ -127,10 +127,10 @@ class LiteRT(Runtime):
             return [f"maven:com.google.ai.edge.litert:litert:{_ANDROID_VERSION}"]
         return [f"ai-edge-litert=={NEWEST_VERSION}"]
 
-    def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
+    def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
         from opfarm.runtimes.litert.driver import LiteRtDriver
 
-        return LiteRtDriver(spec, bundle, bench)
+        return LiteRtDriver(spec, bundle, device)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         from opfarm.runtimes.litert.driver import collate_round

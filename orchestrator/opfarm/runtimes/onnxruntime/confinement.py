@@ -10,11 +10,10 @@ from google.protobuf.message import Message
 
 from opfarm.errors import Forbidden, ModelError, SpecError
 from opfarm.formats.flatbuffer import FlatbufferError, Table, mapped, root
-from opfarm.models import onnx_file, ort_file
-from opfarm.models.model_file import read_head
-from opfarm.runtimes.confinement import reaches_outside
-from opfarm.runtimes.onnxruntime.backends import PROVIDERS
-from opfarm.runtimes.onnxruntime.options import lists_options_of, split_options
+from opfarm.models.description import read_head
+from opfarm.runtimes.base import reaches_outside
+from opfarm.runtimes.onnxruntime import onnx_file, ort_file
+from opfarm.runtimes.onnxruntime.options import PROVIDERS, lists_options_of, split_options
 from opfarm.store.files import FileStore
 from opfarm_protocol.spec import JobSpec
 

@@ -1,25 +1,43 @@
 """Runs ONNX Runtime's rounds, and proves in each one where the model ran."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import opfarm_agent
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, with_dependencies
 from opfarm.errors import OpfarmError, RuntimeFailure
-from opfarm.formats.ort_profile import read_ort_profile
-from opfarm.runtimes.base import Bench, Driver
-from opfarm.runtimes.onnxruntime.backends import provider_of
-from opfarm.runtimes.onnxruntime.evidence import ORT_PROFILE, backends_used
-from opfarm.runtimes.onnxruntime.launcher import stage_runner
-from opfarm.runtimes.onnxruntime.options import OPTIMIZATION_LEVELS, split_options
+from opfarm.runtimes.base import Driver, HeldDevice
+from opfarm.runtimes.onnxruntime.options import OPTIMIZATION_LEVELS, provider_of, split_options
+from opfarm.runtimes.onnxruntime.profile import read_ort_profile
+from opfarm.runtimes.onnxruntime.round_files import ORT_PROFILE, backends_used
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.records import Placed
 from opfarm_protocol.result import RuntimeInfo
-from opfarm_protocol.spec import JobSpec
+from opfarm_protocol.spec import JobSpec, RunnerKind
 
+_PYTHON_SOURCES = Path(opfarm_agent.__file__).with_name("python")
 LIBRARY = "lib/libonnxruntime.so"
 BRIDGE = "libonnxruntime_providers_shared.so"
+
+
+def stage_runner(
+    asked: RunnerKind | None, bundle: Bundle, device: HeldDevice
+) -> tuple[RunnerKind, list[str]]:
+    """Its kind, and the words that start it. Python where there is one, since it needs no compiler."""
+    facts = device.facts
+    prebuilt = bundle.find(RECIPE.program)
+    kind = asked or ("python" if facts.python and not prebuilt else "native")
+    if kind == "native":
+        program = native_runner(RECIPE, bundle, facts, device.files, device.progress)
+        return kind, [f"{device.stage('agent', [program])}/{program.name}"]
+    if not facts.python:
+        raise RuntimeFailure("The device has no Python 3.8 or later with ctypes.", "Leave --runner out.")
+    sources = [device.files.add(path, path.name) for path in _PYTHON_SOURCES.glob("*.py")]
+    return kind, [facts.python, "-I", "-B", f"{device.stage('agent', sources)}/onnxruntime_runner.py"]
 
 
 def pairs(flag: str, values: Mapping[str, object]) -> list[str]:
@@ -27,8 +45,8 @@ def pairs(flag: str, values: Mapping[str, object]) -> list[str]:
 
 
 class OnnxDriver(Driver):
-    def __init__(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> None:
-        super().__init__(spec, bundle, bench)
+    def __init__(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> None:
+        super().__init__(spec, bundle, device)
         self.options = split_options(spec.options, spec.backend)
         self.provider = provider_of(spec.backend)
         self.environment: dict[str, str] = {}
@@ -38,25 +56,25 @@ class OnnxDriver(Driver):
         self._library = LIBRARY.removeprefix("lib/")
         if bundle.name != SYSTEM:
             self._stage_libraries()
-        runner, self._launch = stage_runner(spec.runner, bundle, bench)
-        self.model = f"{bench.stage('model', spec.model.files)}/{spec.model.files[0].name}"
-        self._inputs = input_arguments(spec.inputs, bench.stage("inputs", [i.file for i in spec.inputs]))
+        runner, self._launch = stage_runner(spec.runner, bundle, device)
+        self.model = f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"
+        self._inputs = input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
         self.setup = Setup(runtime=RuntimeInfo(name=spec.runtime, runner=runner, options=dict(spec.options)))
 
     def timed(self, name: str, loop: Loop) -> Round:
-        return self.proven(self.bench.run(name, "timed", self.command(self.model, loop.arguments())))
+        return self.proven(self.device.run(name, "timed", self.command(self.model, loop.arguments())))
 
     def profile(self, loop: Loop) -> None:
         if self.wants_profile():
             command = self.command(self.model, [*loop.arguments(), "--profile"])
-            self.proven(self.bench.run("profile", "profile", command))
+            self.proven(self.device.run("profile", "profile", command))
 
     def reference(self) -> None:
         if self.provider is None:
             return
         # Barely optimized, so that a quantized model's reference is its exact arithmetic.
         words = [*self._base(self.model), "--optimization", "1", *Loop(keep_outputs=True).arguments()]
-        self.bench.run("reference", "reference", Command(words, self.environment, self.library_folders))
+        self.device.run("reference", "reference", Command(words, self.environment, self.library_folders))
 
     def wants_profile(self) -> bool:
         """Before 1.24 only a profile shows the placement, so one is taken even at level `off`."""
@@ -81,7 +99,7 @@ class OnnxDriver(Driver):
 
     def proven(self, done: Round) -> Round:
         """A provider that cannot start leaves everything to the CPU without a word, so check every round."""
-        files = self.bench.files
+        files = self.device.files
         if done.purpose == "profile":
             self.require(done, ORT_PROFILE, "ONNX Runtime")
         placed = done.records(files, Placed)
@@ -139,8 +157,8 @@ class OnnxDriver(Driver):
         runner_needs = with_dependencies(self.bundle, self.bundle.matching(RECIPE.program))
         groups = [[core, *bridged, *runner_needs], [*plugins, *self.provider_files()]]
         groups = [with_dependencies(self.bundle, group) for group in groups if group]
-        check_loadable(self.bundle, [file for group in groups for file in group], self.bench.facts)
-        folders = [self.bench.stage("libraries", group) for group in groups]
+        check_loadable(self.bundle, [file for group in groups for file in group], self.device.facts)
+        folders = [self.device.stage("libraries", group) for group in groups]
         self._library = f"{folders[0]}/{LIBRARY}"
         self.library_folders = [f"{folder}/lib" for folder in reversed(folders)]
         self.plugin = f"{folders[-1]}/{plugins[0].name}" if plugins else None

@@ -2,7 +2,7 @@
 
 from opfarm.errors import ModelError
 from opfarm.runtimes.diagnosis import Signature
-from opfarm.runtimes.qnn_failures import QNN_FAILURES, ContextRefused, QnnNotStarted
+from opfarm.runtimes.qnn.failures import QNN_FAILURES, ContextRefused, QnnNotStarted
 
 _CHECK_DRIVER = (
     "Check that the device has this accelerator and its driver (`opfarm doctor DEVICE`), "

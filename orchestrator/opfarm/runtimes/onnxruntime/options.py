@@ -1,13 +1,24 @@
-"""The options of ONNX Runtime and its providers. It ignores an unknown key, so opfarm keeps the lists."""
+"""ONNX Runtime's backends and their options. It ignores an unknown key, so opfarm keeps the lists."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from opfarm.errors import SpecError
-from opfarm.runtimes.onnxruntime.backends import is_qnn
+from opfarm.errors import SpecError, suggest
 from opfarm.runtimes.options import UnknownOption, check_options
+from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES
 
+_SUFFIX = "ExecutionProvider"
+
+_SHORT_NAMES = (
+    *("ACL", "ArmNN", "AZURE", "CANN", "CoreML", "CUDA", "DML", "DNNL", "MIGraphX", "NNAPI", "OpenVINO"),
+    *("RKNPU", "SNPE", "TensorRT", "VitisAI", "VSINPU", "WebGPU", "XNNPACK"),
+)
+PROVIDERS: dict[str, str | None] = {
+    "cpu": None,
+    **dict.fromkeys(BACKEND_LIBRARIES, "QNN"),
+    **{name.lower(): name for name in _SHORT_NAMES},
+}
 Values = tuple[str, ...]
 _ANY: Values = ()
 _SWITCH: Values = ("0", "1")
@@ -86,6 +97,26 @@ _RESERVED = {
     r"ep\.context_\w+": "Context binaries are made and cached for you; context_cache=0 turns that off.",
     r"session\.record_ep_graph_assignment_info": "Placement is always recorded.",
 }
+
+
+def is_qnn(backend: str) -> bool:
+    return backend in BACKEND_LIBRARIES
+
+
+def normalize_backend(name: str) -> str:
+    """A provider that is not listed here can be named in full, as `AcmeExecutionProvider`."""
+    short = name.removesuffix(_SUFFIX).lower()
+    if short in PROVIDERS:
+        return short
+    if short == "qnn":
+        raise SpecError("QNN has several backends.", f"Choose one: {', '.join(BACKEND_LIBRARIES)}.")
+    if re.fullmatch(rf"\w+{_SUFFIX}", name):
+        return name
+    raise SpecError(f"ONNX Runtime has no backend {name!r}.", suggest(short, PROVIDERS))
+
+
+def provider_of(backend: str) -> str | None:
+    return PROVIDERS.get(backend, backend.removesuffix(_SUFFIX))
 
 
 @dataclass

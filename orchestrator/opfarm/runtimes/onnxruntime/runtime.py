@@ -10,13 +10,19 @@ from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
-from opfarm.bundles.qnn import BACKEND_LIBRARIES, QNN, check_hexagon
 from opfarm.errors import RuntimeFailure, SpecError
 from opfarm.models.description import ModelDescription
-from opfarm.runtimes.base import Bench, Driver, Request, Runtime
-from opfarm.runtimes.onnxruntime.backends import PROVIDERS, is_qnn, normalize_backend
+from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
 from opfarm.runtimes.onnxruntime.failures import FAILURES
-from opfarm.runtimes.onnxruntime.options import USER_OPTIONS, lists_options_of, split_options
+from opfarm.runtimes.onnxruntime.options import (
+    PROVIDERS,
+    USER_OPTIONS,
+    is_qnn,
+    lists_options_of,
+    normalize_backend,
+    split_options,
+)
+from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, QNN, check_hexagon
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm.toolchains.recipe import Recipe
@@ -25,7 +31,7 @@ from opfarm_protocol.spec import JobSpec
 
 RECIPE = Recipe(
     "onnxruntime",
-    ("onnxruntime_api.c", "onnxruntime_providers.c", "onnxruntime_runner.c", "onnxruntime_values.c"),
+    ("onnxruntime/api.c", "onnxruntime/providers.c", "onnxruntime/runner.c", "onnxruntime/values.c"),
 )
 _ANDROID_VERSION = "1.29.0"
 _ANDROID_QNN_VERSION = "2.42.0"  # The one that this AAR's POM asks for.
@@ -43,7 +49,7 @@ class OnnxRuntime(Runtime):
     backends = PROVIDERS
     default_backend = "cpu"
     options_bear_on_model = False
-    formats = "opfarm.importing.onnxruntime:FORMATS"
+    formats = "opfarm.runtimes.onnxruntime.importers:FORMATS"
     components = (
         Component(
             "onnxruntime",
@@ -74,8 +80,8 @@ class OnnxRuntime(Runtime):
         return head.startswith(b"\x08") or path.suffix.lower() in (".onnx", ".ort")
 
     def describe(self, request: Request) -> ModelDescription:
-        from opfarm.models import onnx_file, ort_file
-        from opfarm.models.model_file import read_head
+        from opfarm.models.description import read_head
+        from opfarm.runtimes.onnxruntime import onnx_file, ort_file
 
         model = onnx_file.load(request.path)
         is_ort = ort_file.is_ort(read_head(request.path))
@@ -130,14 +136,14 @@ class OnnxRuntime(Runtime):
         plugin = _installed_version("onnxruntime-qnn") or _QNN_PLUGIN_VERSION
         return [*sources, f"onnxruntime-qnn=={plugin}"] if is_qnn(backend) else sources
 
-    def start(self, spec: JobSpec, bundle: Bundle, bench: Bench) -> Driver:
+    def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
         from opfarm.runtimes.onnxruntime.driver import OnnxDriver
-        from opfarm.runtimes.onnxruntime.qnn import QnnDriver
+        from opfarm.runtimes.onnxruntime.qnn_driver import QnnDriver
 
-        return (QnnDriver if is_qnn(spec.backend) else OnnxDriver)(spec, bundle, bench)
+        return (QnnDriver if is_qnn(spec.backend) else OnnxDriver)(spec, bundle, device)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
-        from opfarm.runtimes.onnxruntime.evidence import collate_rounds
+        from opfarm.runtimes.onnxruntime.round_files import collate_rounds
 
         return collate_rounds(spec, rounds, files)
 

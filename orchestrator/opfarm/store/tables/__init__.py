@@ -3,7 +3,7 @@
 Times are seconds since the epoch, by the database's clock.
 """
 
-from opfarm.store.tables import access, schedules, sweeps
+from opfarm.store.tables import access, sweeps
 from opfarm.store.tables.base import Base, Document
 from opfarm.store.tables.bundles import BundleBuildRow, BundleRow, CompiledRow
 from opfarm.store.tables.fleet import BlockRow, DeviceEventRow, DeviceRow, OutboxRow, TakedownRow, WorkerRow

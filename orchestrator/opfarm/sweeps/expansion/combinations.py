@@ -7,7 +7,7 @@ from itertools import product
 
 from opfarm.fleet.device import LOCAL
 from opfarm.sweeps.expansion.model_files import Model
-from opfarm.sweeps.expansion.targets import Fleet, Target
+from opfarm.sweeps.expansion.targets import Fleet, SweepTarget
 from opfarm.sweeps.file.definition import DEFAULT, BackendEntry, Definition, DeviceEntry, Scope, Setting, Word
 from opfarm.sweeps.file.problems import Problems
 from opfarm.sweeps.plan import MAX_CELLS
@@ -18,7 +18,7 @@ class Combination:
     """What is asked for. None is a runtime, backend or bundle that opfarm chooses."""
 
     model: Model
-    target: Target
+    target: SweepTarget
     runtime: str | None
     backend: str | None
     bundle: Word | None
@@ -32,7 +32,7 @@ class _Block:
     model: Model
     entry: BackendEntry
     scope: Scope
-    targets: list[Target]
+    targets: list[SweepTarget]
     included: bool
 
     def runtimes(self) -> Sequence[str | None]:

@@ -8,13 +8,12 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from opfarm.errors import DeviceError, ModelError
+from opfarm.errors import DeviceError, ModelError, suggest
 from opfarm.fleet.socs import find_soc
 from opfarm.runtimes.registry import all_suffixes
-from opfarm.suggestions import suggest
-from opfarm.sweeps.expansion.targets import Target, soc_name
+from opfarm.sweeps.expansion.targets import SweepTarget, soc_name
 from opfarm.sweeps.file.definition import DEFAULT, Definition, FileChoice, ModelEntry
-from opfarm.sweeps.file.reading import path_in
+from opfarm.sweeps.file.reader import path_in
 from opfarm.sweeps.plan import MAX_CELLS
 
 _MAGIC = re.compile(r"[*?\[]")
@@ -48,7 +47,7 @@ def find_models(definition: Definition) -> list[Model]:
     return models
 
 
-def choose_file(folder: Path, model: Model, target: Target, bundle: str | None) -> FileChoice | None:
+def choose_file(folder: Path, model: Model, target: SweepTarget, bundle: str | None) -> FileChoice | None:
     """The first of its files that fits, with the placeholders filled in. None if it has none that does."""
     for choice in model.entry.files:
         if choice.bundles and not any(fnmatchcase(bundle or DEFAULT, each) for each in choice.bundles):
@@ -107,7 +106,7 @@ def _nearby(path: Path) -> str:
     return suggest(path.name, names) if names else "Paths are relative to the sweep file's folder."
 
 
-def _no_single_soc(model: Model, target: Target) -> DeviceError:
+def _no_single_soc(model: Model, target: SweepTarget) -> DeviceError:
     if target.hole:
         return DeviceError(target.hole.message, target.hole.hint)
     if len(target.socs()) > 1:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from opfarm.errors import suggest
 from opfarm.fleet.selectors import is_name, matches
-from opfarm.suggestions import suggest
-from opfarm.sweeps.expansion.targets import Target
-from opfarm.sweeps.file.definition import BudgetRule, Match, Setting
+from opfarm.sweeps.expansion.targets import SweepTarget
+from opfarm.sweeps.file.definition import BudgetRule, CellPattern, Setting
 from opfarm.sweeps.file.problems import Problems
 from opfarm.sweeps.plan import Budgets
 
@@ -17,10 +17,10 @@ class Subject:
     """A cell, as rules see it."""
 
     names: Mapping[str, str]
-    target: Target | None = None
+    target: SweepTarget | None = None
     settings: Sequence[Setting] = ()
 
-    def fits(self, match: Match) -> bool:
+    def fits(self, match: CellPattern) -> bool:
         values = {(each.section, each.key): each.value for each in self.settings} if match.axes else {}
         return all(
             any(self.is_named(key, word.text) for word in words) for key, words in match.names.items()
@@ -54,7 +54,7 @@ def budgets_of(subject: Subject, shared: Sequence[BudgetRule], own: Sequence[Bud
     return Budgets(**limits)
 
 
-def check_used(match: Match, what: str, subjects: Sequence[Subject], problems: Problems) -> None:
+def check_used(match: CellPattern, what: str, subjects: Sequence[Subject], problems: Problems) -> None:
     """Each of its names must match something too, or a misspelt one would hide in a list."""
     strays = [
         (key, word)

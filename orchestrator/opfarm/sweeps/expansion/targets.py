@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from opfarm.errors import suggest
 from opfarm.fleet.device import LOCAL, SELECTOR_KEYS, Device, attributes_of
 from opfarm.fleet.matching import selects
 from opfarm.fleet.selectors import is_name, parse_selector
 from opfarm.fleet.socs import find_soc
 from opfarm.store.tables import DeviceRow
-from opfarm.suggestions import suggest
 from opfarm.sweeps.file.definition import DeviceEntry
 from opfarm.sweeps.file.problems import Problems
 from opfarm.sweeps.plan import Hole
@@ -18,7 +18,7 @@ _SELECTED_BY = {"name", "host", "url", "tags", "facts"}
 
 
 @dataclass(frozen=True)
-class Target:
+class SweepTarget:
     """A cell's device: a name, or a selector from whose matches the sweep picks one."""
 
     name: str
@@ -46,21 +46,21 @@ class Fleet:
         self._rows = [row for _, row in sorted(rows.items())]
         self.targets = cache(self._targets)
 
-    def _targets(self, entry: DeviceEntry) -> list[Target]:
+    def _targets(self, entry: DeviceEntry) -> list[SweepTarget]:
         rows = [row for row in self._rows if selects(entry.selector, row)]
         if not rows:
             return [self._absent(entry)]
         if entry.each == "device" or is_name(entry.selector):
-            return [Target(row.name, entry.line, [attributes_of(row)]) for row in rows]
+            return [SweepTarget(row.name, entry.line, [attributes_of(row)]) for row in rows]
         groups: dict[str, list[dict[str, str]]] = {}
         for row in rows:
             attributes, name = attributes_of(row), entry.selector
             if entry.each == "soc":
                 name = _for_soc(entry.selector, attributes["soc"]) if "soc" in attributes else row.name
             groups.setdefault(name, []).append(attributes)
-        return [Target(name, entry.line, candidates) for name, candidates in groups.items()]
+        return [SweepTarget(name, entry.line, candidates) for name, candidates in groups.items()]
 
-    def _absent(self, entry: DeviceEntry) -> Target:
+    def _absent(self, entry: DeviceEntry) -> SweepTarget:
         """It keeps what its selector tells of it, so that the rules which matched it still do."""
         if is_name(entry.selector):
             told = {"name": entry.selector.lower()}
@@ -71,7 +71,9 @@ class Fleet:
             told = {"name": ""} | {term.key: term.value for term in terms if term.relation in ("=", "==")}
             message, hint = f"No device matches {entry.selector}.", self._why_none(entry.selector)
         self._problems.add("error", entry.line, message, hint)
-        return Target(entry.selector, entry.line, [told], Hole(kind="device", message=message, hint=hint))
+        return SweepTarget(
+            entry.selector, entry.line, [told], Hole(kind="device", message=message, hint=hint)
+        )
 
     def _why_none(self, selector: str) -> str:
         fleet = [attributes_of(row) for row in self._rows if row.name != LOCAL]

@@ -62,7 +62,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Match:
+class CellPattern:
     """It holds for a cell that fits, for every key, one of the patterns."""
 
     line: int
@@ -72,7 +72,7 @@ class Match:
 
 @dataclass(frozen=True)
 class BudgetRule:
-    match: Match
+    match: CellPattern
     limits: Budgets
     """Only the fields that were set count; one set to null lifts a wider rule's limit."""
 
@@ -97,7 +97,7 @@ class ModelEntry:
 
 @dataclass(frozen=True)
 class Inclusion:
-    models: Match
+    models: CellPattern
     scope: Scope
 
 
@@ -125,7 +125,7 @@ class Definition:
     models: list[ModelEntry]
     scope: Scope
     include: list[Inclusion]
-    exclude: list[Match]
+    exclude: list[CellPattern]
     budgets: list[BudgetRule]
     labels: dict[str, Label]
     priority: int

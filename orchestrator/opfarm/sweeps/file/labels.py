@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from opfarm.errors import SpecError
-from opfarm.formats.yaml_nodes import Node
+from opfarm.formats.yaml_nodes import YamlNode
 from opfarm.sweeps.file.definition import Definition, Label
 from opfarm.sweeps.file.problems import Problems, Severity
-from opfarm.sweeps.file.reading import Reader, path_in
+from opfarm.sweeps.file.reader import Reader, path_in
 from opfarm.sweeps.plan import LONGEST_LABEL
 
 _SOURCES = ("env", "file", "git")
 _GIT_TIMEOUT_S = 30
 
 
-def read_labels(reader: Reader, node: Node | None) -> dict[str, Label]:
+def read_labels(reader: Reader, node: YamlNode | None) -> dict[str, Label]:
     labels = {}
     for key, child in reader.keys(node, "`labels`").items():
         if not isinstance(child.value, dict):

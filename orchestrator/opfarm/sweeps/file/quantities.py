@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from opfarm.errors import SpecError
-from opfarm.suggestions import suggest
+from opfarm.errors import SpecError, suggest
 
 _NUMBER = r"(?:[0-9]{1,18}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:e[-+]?[0-9]{1,2})?"
 _TIME_US = {"us": 1, "\u03bcs": 1, "ms": 1000, "s": 10**6}

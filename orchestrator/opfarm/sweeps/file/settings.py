@@ -9,7 +9,7 @@ from opfarm.runtimes.registry import check_runtime_option
 from opfarm.scheduling.request import checked_option
 from opfarm.sweeps.file import quantities
 from opfarm.sweeps.file.definition import DEFAULT, Axes, Section, Setting
-from opfarm.sweeps.file.reading import Keys, Reader, one_of
+from opfarm.sweeps.file.reader import Keys, Reader, one_of
 from opfarm_protocol.options import JOB_OPTIONS
 
 _WITH_OWN_KEYS = ("runtime", "backend", "bundle", "dims", "options")

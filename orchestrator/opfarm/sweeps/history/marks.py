@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from opfarm.analysis.ceilings import ceiling_change
-from opfarm.sweeps.history.readings import Environment, Reading
+from opfarm.sweeps.history.figures import Environment, JobFigures
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import Mark
 
 
-def new_marks(past: Sequence[Point], tonight: Reading) -> list[Mark]:
+def new_marks(past: Sequence[Point], tonight: JobFigures) -> list[Mark]:
     """Against the last point that was measured, less what a failed one has shown since."""
     if not past:
         return []
@@ -17,7 +17,7 @@ def new_marks(past: Sequence[Point], tonight: Reading) -> list[Mark]:
     return [mark for mark in changes_between(past[last], tonight) if mark not in shown]
 
 
-def changes_between(before: Reading, after: Reading) -> list[Mark]:
+def changes_between(before: JobFigures, after: JobFigures) -> list[Mark]:
     """A job that failed early knows neither its bundle nor its options."""
     marks = []
     if before.model_sha256 and after.model_sha256 and before.model_sha256 != after.model_sha256:
@@ -36,7 +36,7 @@ def changes_between(before: Reading, after: Reading) -> list[Mark]:
     return marks
 
 
-def environment_of(reading: Reading, known: Environment | None) -> Environment:
+def environment_of(reading: JobFigures, known: Environment | None) -> Environment:
     """What a job did not get to see is taken to be as it was."""
     seen = reading.environment.model_dump(exclude_none=True)
     if reading.status != "measured":

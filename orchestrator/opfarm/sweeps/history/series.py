@@ -6,7 +6,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from opfarm.store.tables.sweeps import PointRow
-from opfarm.sweeps.history.readings import Environment, Reading
+from opfarm.sweeps.history.figures import Environment, JobFigures
 from opfarm.sweeps.report import Finding, FindingKind, Mark, Origin
 from opfarm_protocol.base import Message
 from opfarm_protocol.metrics import MetricKey
@@ -15,7 +15,7 @@ RECENT_POINTS = 60
 _AROUND_A_CHANGE = 15
 
 
-class Point(Reading):
+class Point(JobFigures):
     """One sweep's result in a history. Its own figures are those of the night's typical run."""
 
     number: int

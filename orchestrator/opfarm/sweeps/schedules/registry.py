@@ -10,13 +10,12 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from opfarm.bundles.catalog import list_bundles
-from opfarm.errors import NotFound, SpecError
+from opfarm.errors import NotFound, SpecError, suggest
 from opfarm.fleet.inventory import list_devices
 from opfarm.store.database import Store, moment, now
-from opfarm.store.tables.schedules import ScheduleRow, SlotRow
-from opfarm.suggestions import suggest
+from opfarm.store.tables.sweeps import ScheduleRow, SlotRow
 from opfarm.sweeps.cron import Cron, parse_cron, parse_timezone
-from opfarm.sweeps.runs.starting import is_running
+from opfarm.sweeps.runs.launch import is_running
 from opfarm.sweeps.schedules.slots import Outcome, due_slots, record_unrun
 from opfarm_protocol.base import Message
 
@@ -66,9 +65,9 @@ class Schedule(Message):
 
 def add_schedule(store: Store, new: NewSchedule, user: str) -> Schedule:
     """Reads the orchestrator's disk. Scheduling a file again changes its schedule, and keeps its slots."""
-    from opfarm.sweeps.expansion.checking import check_sweep
+    from opfarm.sweeps.expansion.file_check import check_sweep
     from opfarm.sweeps.file.labels import checked_labels
-    from opfarm.sweeps.file.parsing import read_sweep
+    from opfarm.sweeps.file.parser import read_sweep
     from opfarm.sweeps.file.problems import Problems, located
 
     problems = Problems(str(new.path))

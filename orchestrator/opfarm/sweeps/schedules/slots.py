@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 
 from opfarm.notifications.webhook import queue_webhook
 from opfarm.store.database import moment
-from opfarm.store.tables.schedules import ScheduleRow, SlotRow
+from opfarm.store.tables.sweeps import ScheduleRow, SlotRow
 from opfarm.sweeps.cron import Cron
-from opfarm.sweeps.runs.starting import note_missed
+from opfarm.sweeps.runs.launch import note_missed
 
 Outcome = Literal["started", "missed", "failed"]
 _LISTED = 30

@@ -4,16 +4,15 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from opfarm.analysis.comparison.comparing import compare_interleaved
+from opfarm.analysis.comparison.compare import compare_interleaved
 from opfarm.analysis.comparison.verdicts import gate_verdict
 from opfarm.store.files import FileStore
+from opfarm.sweeps.history.figures import JobFigures, figures_of, reading_of
 from opfarm.sweeps.history.marks import changes_between
-from opfarm.sweeps.history.readings import Reading, figures_of, reading_of
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import CellReport, Finding, Gate, GateCheck
 from opfarm.sweeps.sentences import describe_gate
-from opfarm.sweeps.verdicts.blame import culprits_between, stored_result
-from opfarm.sweeps.verdicts.faults import added_faults, describe_fault
+from opfarm.sweeps.verdicts.findings import added_faults, culprits_between, describe_fault, stored_result
 from opfarm.units import format_us
 from opfarm_protocol.result import Measurements, Result
 
@@ -62,7 +61,7 @@ def _compare(cell: CellReport, result: Result, baseline: Measurements, stored: P
             cell.findings.append(found(kind=kind, summary=summary, culprits=culprits))
 
 
-def _completed(fresh: Reading, stored: Point) -> Reading:
+def _completed(fresh: JobFigures, stored: Point) -> JobFigures:
     """What the baseline's new run does not show is taken from its stored one."""
     unknown = [name for name in ("fallbacks", "wrong_outputs") if getattr(fresh, name) is None]
     return fresh.model_copy(update={name: getattr(stored, name) for name in unknown})

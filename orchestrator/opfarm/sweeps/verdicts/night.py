@@ -8,12 +8,12 @@ from typing import Any
 from opfarm.analysis import nightly, nightly_series
 from opfarm.analysis.nightly_series import Series, SweepNoise
 from opfarm.analysis.regressions import Change, find_changes
+from opfarm.sweeps.history.figures import Readings
 from opfarm.sweeps.history.marks import changes_between, environment_change, environment_of, new_marks
-from opfarm.sweeps.history.readings import Readings
 from opfarm.sweeps.history.series import OpenFinding, Point, Standing
 from opfarm.sweeps.report import CellReport, Finding, FindingKind, Origin
 from opfarm.sweeps.sentences import describe_change
-from opfarm.sweeps.verdicts.faults import FAULT_KINDS, MENDED, added_faults, describe_fault, faults_of
+from opfarm.sweeps.verdicts.findings import FAULT_KINDS, MENDED, added_faults, describe_fault, faults_of
 from opfarm_protocol.metrics import LATENCY, Metric
 
 TREND_POINTS = 14
@@ -25,7 +25,7 @@ _UNKNOWN: Mapping[FindingKind, dict[str, Any]] = {
 }
 
 
-class Night:
+class CellNight:
     """After `judge`, either `wants_rerun`, or `cell`, `point` and `standing` are what is to be stored."""
 
     def __init__(
@@ -108,7 +108,7 @@ class Night:
         ]
         return Series(nights, metric, [change for change in changes if change.index])
 
-    def _judge_metric(self, metric: Metric, verdict: nightly.Verdict) -> None:
+    def _judge_metric(self, metric: Metric, verdict: nightly.NightVerdict) -> None:
         points = self._points(metric)
         if verdict.state == "steady" and metric.timed:
             self._look_for_improvement(metric, points)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from opfarm.errors import DeviceError
 from opfarm.transports.adb.discovered import Discovered
 from opfarm.transports.adb.listing import Listed
-from opfarm.transports.adb.server import Server
+from opfarm.transports.adb.server import AdbServer
 from opfarm.transports.adb.transport import AdbTransport
 from opfarm.transports.endpoint import AdbAddress
 from opfarm.transports.serials import is_placeholder
@@ -17,7 +17,7 @@ _IDENTIFY = 'echo "$(getprop ro.serialno)"; cat /proc/sys/kernel/random/boot_id'
 
 
 def discover(server: str | None) -> list[Discovered]:
-    listed = Server(server).devices()
+    listed = AdbServer(server).devices()
     namesakes = Counter(device.serial for device in listed)
 
     def examine(device: Listed) -> tuple[Hashable, Discovered]:

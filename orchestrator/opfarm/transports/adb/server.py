@@ -15,7 +15,7 @@ _REQUEST_S = 20.0
 _NOT_ADB = "it hung up, or does not speak adb's protocol"
 
 
-class Connection:
+class AdbConnection:
     """A text goes either way after its length in four hex digits. Every failure is an OSError."""
 
     def __init__(self, link: socket.socket) -> None:
@@ -52,7 +52,7 @@ class Connection:
         return received
 
 
-class Server:
+class AdbServer:
     def __init__(self, address: str | None) -> None:
         """With no address: the server that `adb` itself would use."""
         try:
@@ -65,10 +65,10 @@ class Server:
     def __str__(self) -> str:
         return f"the adb server at {join_host_port(self._host, self._port)}"
 
-    def open(self, timeout_s: float) -> Connection:
+    def open(self, timeout_s: float) -> AdbConnection:
         link = socket.create_connection((self._host, self._port), timeout_s)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return Connection(link)
+        return AdbConnection(link)
 
     def ask(self, service: str) -> str:
         try:
@@ -85,7 +85,7 @@ class Server:
     def devices(self) -> list[Listed]:
         return parse_listing(self.ask("host:devices-l"))
 
-    def _open_or_start(self) -> Connection:
+    def _open_or_start(self) -> AdbConnection:
         try:
             return self.open(_REQUEST_S)
         except ConnectionRefusedError:

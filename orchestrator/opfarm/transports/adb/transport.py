@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.transports.adb.listing import Listed
-from opfarm.transports.adb.server import Connection, Server
+from opfarm.transports.adb.server import AdbConnection, AdbServer
 from opfarm.transports.call import Output, Session, last_words
 from opfarm.transports.endpoint import AdbAddress
 from opfarm.transports.shell import ShellTransport
@@ -22,7 +22,7 @@ class AdbTransport(ShellTransport):
     def __init__(self, address: AdbAddress, device: Listed | None = None) -> None:
         """`device` is its line in the server's list, if the caller has that already."""
         super().__init__(address.url)
-        self._server = Server(address.server)
+        self._server = AdbServer(address.server)
         device = device or self._find(address)
         if device.advice.cure:
             raise DeviceError(
@@ -98,7 +98,7 @@ class AdbTransport(ShellTransport):
 
 
 class _AdbSession:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: AdbConnection) -> None:
         self._link = connection.link
         self._buffer = bytearray()
         self._readable = selectors.PollSelector()

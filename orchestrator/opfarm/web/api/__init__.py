@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from opfarm.api.operations.declaring import PREFIX, declared_operations
+from opfarm.api.operations.operation import PREFIX, declared_operations
 from opfarm.web.api import document, downloads
 from opfarm.web.api.routes import add_route
 

@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse
 from opfarm.api.operations.jobs import show_job
 from opfarm.errors import NotFound
 from opfarm.web.access import TheStore, Viewer
-from opfarm.web.api.concealing import conceal
+from opfarm.web.api.private_fields import conceal
 from opfarm.web.api.routes import check_storable, explained
 
 router = APIRouter(tags=["jobs"])

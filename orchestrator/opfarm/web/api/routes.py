@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, Path, Query, Response
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Operation
+from opfarm.api.operations.operation import Operation
 from opfarm.errors import Forbidden, NotFound, OpfarmError, SpecError
 from opfarm.store.database import Store
 from opfarm.web.access import TheStore, TokenFirstRoute, require
-from opfarm.web.api.concealing import conceal, without_paths
-from opfarm.web.refusals import Refusal
+from opfarm.web.api.private_fields import conceal, without_paths
+from opfarm.web.error_responses import Refusal
 
 _PLACES: dict[str, Callable[[], Any]] = {"path": Path, "query": Query, "body": Body}
 _STATUSES: dict[type[OpfarmError], int] = {Forbidden: 403, NotFound: 404}

@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 
 from opfarm.reports.html.rendering import STATIC
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 
 _OWN = Path(__file__).with_name("static")
 _ASSETS = {

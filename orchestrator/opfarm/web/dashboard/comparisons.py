@@ -5,10 +5,10 @@ from sqlalchemy import select
 
 from opfarm.api.operations.comparisons import compare_jobs
 from opfarm.api.operations.jobs import list_jobs
-from opfarm.reports.html.comparison import comparison_view
+from opfarm.reports.html.pages import comparison_view
 from opfarm.store.tables import JobRow
 from opfarm.web.dashboard.pages import PAGE_ROWS, PageRoute, Text, Visit
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 
 router = APIRouter(route_class=PageRoute)
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from opfarm.reports.html.charts import Panels, draw_line, latency_axis
 from opfarm.reports.html.svg import ALERT, MAIN, MUTED, chart
 from opfarm.reports.html.sweep import mark_words
-from opfarm.sweeps.history.browsing import History
+from opfarm.sweeps.history.queries import History
 from opfarm.sweeps.history.series import Point
 from opfarm.units import format_metric
 from opfarm_protocol.metrics import LATENCY, METRICS, Metric

@@ -6,18 +6,18 @@ from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.api.operations.declaring import page_of
 from opfarm.api.operations.jobs import job_progress, list_jobs, show_job
-from opfarm.reports.html.job import job_view
+from opfarm.api.operations.operation import page_of
+from opfarm.reports.html.pages import job_view
 from opfarm.runtimes.registry import RUNTIMES, all_backends, all_suffixes
 from opfarm.runtimes.rounds import LOG
-from opfarm.scheduling.reasons import waiting_reason
+from opfarm.scheduling.wait_reasons import waiting_reason
 from opfarm.store.jobs import short_result
 from opfarm.store.tables import AttemptRow, DeviceRow, JobRow
 from opfarm.web.access import User
-from opfarm.web.api.concealing import without_paths
+from opfarm.web.api.private_fields import without_paths
 from opfarm.web.dashboard.pages import PAGE_ROWS, PageRoute, Text, Visit
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.result import Artifact, Status
 

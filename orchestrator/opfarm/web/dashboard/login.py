@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Header, Query, Request, Response
 
-from opfarm.access.links import redeem_link_code
+from opfarm.access.logins import redeem_link_code
 from opfarm.web.access import CSRF_HEADER, TheStore, set_session_cookie
 from opfarm.web.dashboard.pages import PageRoute, render
-from opfarm.web.refusals import Refusal
+from opfarm.web.error_responses import Refusal
 
 # A browser reads `//host` and `/\host` as another site, and drops tabs and newlines first.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")

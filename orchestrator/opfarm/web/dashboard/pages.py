@@ -15,14 +15,14 @@ from pydantic import AfterValidator
 from starlette.exceptions import HTTPException
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.declaring import Operation, Page
+from opfarm.api.operations.operation import Operation, Page
 from opfarm.errors import OpfarmError, SpecError
 from opfarm.reports.html.rendering import environment
 from opfarm.web.access import TheStore, Viewer
-from opfarm.web.api.concealing import conceal
+from opfarm.web.api.private_fields import conceal
 from opfarm.web.api.routes import check_storable, explained
 from opfarm.web.dashboard.assets import asset_url
-from opfarm.web.refusals import Refusal, response_for
+from opfarm.web.error_responses import Refusal, response_for
 
 P = ParamSpec("P")
 T = TypeVar("T")

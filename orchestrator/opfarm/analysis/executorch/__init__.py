@@ -1,1 +1,0 @@
-"""Collates ExecuTorch's programs and ETDumps."""

@@ -1,1 +1,0 @@
-"""Collates LiteRT's profiles."""

@@ -1,0 +1,1 @@
+"""Results, comparisons and the farm at a terminal."""

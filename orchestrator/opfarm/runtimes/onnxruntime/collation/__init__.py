@@ -1,0 +1,1 @@
+"""ONNX Runtime's placement, its profile and QNN's, joined into one breakdown."""

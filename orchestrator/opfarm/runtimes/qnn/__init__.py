@@ -1,0 +1,1 @@
+"""What the runtimes that drive Qualcomm's QNN share: its libraries, its profiles and its failures."""

@@ -1,0 +1,166 @@
+"""The process that holds an attempt: it keeps the lease alive, and learns when it must stop."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Self, TypeVar
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from opfarm.errors import DatabaseFailure, InfrastructureError
+from opfarm.execution.context import JobCancelled, Journal, Superseded
+from opfarm.execution.round_failure import out_of_time
+from opfarm.scheduling.health_checks import CHECK_TIMEOUT_S, spec_of_check
+from opfarm.scheduling.presence import this_process
+from opfarm.settings import LEASE_S
+from opfarm.store.database import Store, now
+from opfarm.store.jobs import log_event
+from opfarm.store.tables import AttemptRow, JobRow
+from opfarm_protocol.spec import JobSpec
+
+T = TypeVar("T")
+_BEAT_S = 0.3
+_OUTAGE_PAUSE_S = 0.5
+_OUTAGES_AT_MOST = 20
+log = logging.getLogger(__name__)
+
+
+class AttemptLease:
+    """The `Context` of an attempt. Use it as a context manager, which runs its heartbeat."""
+
+    def __init__(
+        self, store: Store, attempt: AttemptRow, elapsed_s: float, stopping: threading.Event
+    ) -> None:
+        self.attempt = attempt
+        self.is_adopted = elapsed_s > 0
+        fresh: dict[str, object] = {"readings": []} if attempt.job.kind == "check" else {}
+        self.journal = Journal.model_validate(attempt.journal or fresh)
+        self._store = store
+        self._stopping = stopping
+        self._deadline: float = (
+            time.monotonic() + (attempt.job.spec or {}).get("timeout_s", CHECK_TIMEOUT_S) - elapsed_s
+        )
+        self._cancelled = attempt.job.cancel_requested
+        self._lost = False
+        self._outages = 0
+        self._progress: str | None = None
+        self._lines: list[str] = []
+        self._writing = threading.Lock()
+        self._done = threading.Event()
+        self._heart = threading.Thread(target=self._beat, name=f"lease-{attempt.id}", daemon=True)
+
+    @classmethod
+    def claim(cls, store: Store, attempt_id: str, token: int, stopping: threading.Event) -> Self | None:
+        """None for a task that is late or doubled."""
+        with store.write() as session:
+            attempt = session.get(AttemptRow, attempt_id)
+            if attempt is None or attempt.token != token or attempt.claimed_by or attempt.finished_at:
+                return None
+            moment = now(session)
+            if attempt.started_at:
+                log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
+            attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
+            attempt.started_at = attempt.started_at or moment
+            return cls(store, attempt, moment - attempt.started_at, stopping)
+
+    def __enter__(self) -> Self:
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._heart.join()
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        job = self.attempt.job
+        return JobSpec.model_validate(job.spec) if job.spec else spec_of_check(job, self._store.files)
+
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Do something that is safe to do twice. An outage of the database is waited out, off the clock."""
+        while True:
+            try:
+                return action()
+            except DatabaseFailure as error:
+                log.warning("Waiting for the database: %s", error, extra={"job": self.attempt.job_id})
+                self._wait_for_database(error)
+
+    def commit(self, change: Callable[[Session, AttemptRow], T]) -> T:
+        def once() -> T:
+            with self.transaction() as (session, attempt):
+                return change(session, attempt)
+
+        return self.patiently(once)
+
+    @contextmanager
+    def transaction(self) -> Iterator[tuple[Session, AttemptRow]]:
+        """The only way to write: it raises `Superseded` if the attempt is no longer ours.
+
+        The lines that were logged since the last one go with it.
+        """
+        with self._writing:
+            with self._store.write() as session:
+                attempt = session.get(AttemptRow, self.attempt.id)
+                if attempt is None or attempt.token != self.attempt.token or attempt.finished_at:
+                    self._lost = True
+                    raise Superseded
+                attempt.expires_at = now(session) + LEASE_S.read()
+                lines = list(self._lines)
+                for message in lines:
+                    log_event(session, attempt.job_id, message)
+                yield session, attempt
+            del self._lines[: len(lines)]
+
+    @property
+    def remaining_s(self) -> float:
+        return max(1.0, self._deadline - time.monotonic())
+
+    def check(self) -> None:
+        if self._lost:
+            raise Superseded
+        if self._cancelled:
+            raise JobCancelled
+        if self._stopping.is_set():
+            raise Superseded
+        if time.monotonic() > self._deadline:
+            raise out_of_time()
+
+    def save(self) -> None:
+        # Without it, a worker that takes over only follows a finished round once more.
+        with suppress(InfrastructureError), self.transaction() as (_, attempt):
+            attempt.journal = self.journal.model_dump(mode="json")
+
+    def log(self, message: str) -> None:
+        log.info("%s", message, extra={"job": self.attempt.job_id})
+        self._lines.append(message)
+
+    def progress(self, message: str) -> None:
+        self._progress = message
+
+    def _wait_for_database(self, outage: DatabaseFailure) -> None:
+        began = time.monotonic()
+        self._outages += 1
+        if self._outages > _OUTAGES_AT_MOST:  # It answers others, so the trouble is with this very statement.
+            raise outage
+        while not self._stopping.wait(_OUTAGE_PAUSE_S):
+            with suppress(InfrastructureError), self.transaction():
+                self._deadline += time.monotonic() - began
+                return
+        raise Superseded
+
+    def _beat(self) -> None:
+        shown, renewed_at = None, time.monotonic()
+        while not self._done.wait(_BEAT_S) and not self._lost:
+            with suppress(InfrastructureError, Superseded):
+                is_due = time.monotonic() - renewed_at > LEASE_S.read() / 6
+                if is_due or self._lines or self._progress != shown:
+                    with self.transaction() as (_, attempt):
+                        attempt.progress = shown = self._progress
+                    renewed_at = time.monotonic()
+                with self._store.read() as session:
+                    asked = select(JobRow.cancel_requested).where(JobRow.id == self.attempt.job_id)
+                    self._cancelled = bool(session.scalar(asked))
