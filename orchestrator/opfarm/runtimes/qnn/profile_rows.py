@@ -1,4 +1,4 @@
-"""The rows of a QNN profiling CSV, from ONNX Runtime's provider or from qnn-profile-viewer."""
+"""The rows of a QNN profiling CSV, from a runtime that drives QNN or from qnn-profile-viewer."""
 
 import re
 from collections.abc import Iterator
