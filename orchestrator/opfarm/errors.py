@@ -1,6 +1,9 @@
 """Failures that a user is told of. Each names its cause, and its hint says what to do next."""
 
-from collections.abc import Collection
+import errno
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import ClassVar, Literal
 
@@ -70,8 +73,32 @@ class DatabaseFailure(InfrastructureError):
     """The database is away, or too busy to answer."""
 
 
+class DiskFull(InfrastructureError):
+    """A host's disk, not a device's. A job waits for room."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint or "Free some space there. `opfarm prune` removes old jobs' files.")
+
+
 class DeadlineExceeded(OpfarmError):
     kind = "timeout"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, DiskFull)
+
+
+@contextmanager
+def writing_to(place: str | os.PathLike[str]) -> Iterator[None]:
+    """A write that finds no room does not say where it was going, so this names the place in its error."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            error.filename = error.filename or os.fspath(place)
+        raise
 
 
 def suggest(word: str, choices: Collection[str], otherwise: str | None = None) -> str:
