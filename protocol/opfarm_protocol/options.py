@@ -188,6 +188,7 @@ class JobOptions:
     )
     fail_on_fallback: bool = _option(_SWITCH, "Fail if any op falls off the backend.", False)
     check_outputs: bool = _option(_SWITCH, "Compare the outputs with the CPU's. Default: on.", True)
+    layers: bool = _option(_SWITCH, "Also read every layer's output, and name those that add error.", False)
 
 
 JOB_OPTIONS: dict[str, JobOption] = {

@@ -20,6 +20,7 @@ LONG_FIELDS = (
     "overheads",
     "accelerator",
     "outputs",
+    "layers",
     "inputs",
     "artifacts",
     "rounds",
@@ -58,6 +59,8 @@ class RuntimeInfo(Message):
     options: dict[str, str] = {}
     """The options in force: the user's, and those that opfarm chose."""
     threads: int | None = None
+    emulated_soc: str | None = None
+    """The chip that an emulator imitates, such as `SM8650`."""
 
 
 class LevelInfo(Message):
@@ -139,8 +142,19 @@ class InputInfo(Message):
     generated: bool
 
 
+class SampleSummary(Message):
+    """One output over the samples."""
+
+    count: int
+    wrong: int
+    """On how many of them it was a mismatch or not finite."""
+    mean_cosine: float | None = None
+    worst: str
+    """The name of the sample whose figures and verdict the output has."""
+
+
 class OutputCheck(Message):
-    """One output, and how it compares with the CPU's on the same inputs where that was run."""
+    """One output, and how it compares with its reference on the same inputs where it has one."""
 
     name: str
     dtype: str
@@ -151,6 +165,54 @@ class OutputCheck(Message):
     psnr_db: float | None = None
     """Null also when the two are identical."""
     verdict: Literal["match", "mismatch", "non_finite", "not_compared"] = "not_compared"
+    reference: Literal["cpu", "model", "file"] | None = None
+    """What it was judged against: the same file on the CPU, another model, or a file of expected outputs."""
+    reference_name: str | None = None
+    """That model's name, or that file's."""
+    top1_agreement: float | None = None
+    """Where it looks like class scores: the share of rows whose top class is the reference's."""
+    samples: SampleSummary | None = None
+    sha256: str | None = None
+    """Of its raw values on the job's own inputs, which are among the artifacts."""
+    sketch: list[float] = []
+    """At most 64 numbers, by which it can be compared with another job's once the raw files are pruned."""
+
+    @property
+    def wrong(self) -> bool:
+        return self.verdict in ("mismatch", "non_finite")
+
+    @property
+    def similarity(self) -> float | None:
+        """The cosine, with a value also where there is none: for zeros, NaN or another shape."""
+        if self.verdict == "not_compared" or (self.verdict == "non_finite" and not self.reference):
+            return None
+        return (
+            0.0
+            if self.verdict == "non_finite"
+            else float(not self.wrong)
+            if self.cosine is None
+            else self.cosine
+        )
+
+
+class LayerCheck(Message):
+    """One layer's output on the device, against the reference's."""
+
+    tensor: str
+    """The reference's name for it."""
+    op: str
+    own_db: float | None = None
+    """Signal to the noise that this layer adds."""
+    total_db: float | None = None
+    """Signal to all the noise up to here."""
+    saturated: float | None = None
+    """The share of its values that lie at the end of their range, from 0 to 1."""
+    suspect: bool = False
+    cause: Literal["clipped", "coarse", "fp16_range", "weights", "backend"] | None = None
+    held_range: list[float] | None = None
+    """What the tensor's quantization can hold."""
+    needed_range: list[float] | None = None
+    """What the layer computed."""
 
 
 class Artifact(Message):
@@ -185,6 +247,8 @@ class Measurements(Message):
     accelerator: dict[str, Any] = {}
     """What the accelerator's own tools add: a QHAS summary, the viewer's command."""
     outputs: list[OutputCheck] = []
+    layers: list[LayerCheck] = []
+    """In graph order. Empty without `--layers`."""
     warnings: list[Notice] = []
     method: Method | None = None
     rounds: list[RoundInfo] = []
@@ -196,7 +260,7 @@ class Measurements(Message):
 
     @property
     def wrong_outputs(self) -> list[OutputCheck]:
-        return [check for check in self.outputs if check.verdict in ("mismatch", "non_finite")]
+        return [check for check in self.outputs if check.wrong]
 
 
 class Baseline(Message):
@@ -206,6 +270,8 @@ class Baseline(Message):
     dims: dict[str, int] = {}
     inputs: list[InputInfo] = []
     measurements: Measurements
+    compared_outputs: list[OutputCheck] = []
+    """The job's own outputs, judged against this side's. Empty if the two had different inputs."""
 
 
 class Result(Measurements):
@@ -228,6 +294,8 @@ class Result(Measurements):
     pushed_bytes: dict[str, int] = {}
     """What had to be sent to the device, by role: `model`, `inputs`, `libraries`, `agent`."""
     artifacts: list[Artifact] = []
+    omitted: list[str] = []
+    """The long fields that a list left empty, whatever the job has. `jobs.show` gives them."""
     error: JobError | None = None
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:

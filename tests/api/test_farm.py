@@ -52,7 +52,7 @@ def test_the_flags_the_keywords_and_the_request_are_the_same_options():
     keywords = set(RunOptions.__annotations__)
     assert {parameter.name for parameter in submit.params} - {"model", "each", "as_json"} == keywords
     of_the_queue = {"device", "priority", "labels", "idempotency_key"}
-    assert set(NewSpec.model_fields) - {"model", "files"} == keywords - of_the_queue
+    assert set(NewSpec.model_fields) - {"model", "files", "reference_files"} == keywords - of_the_queue
 
 
 def test_the_manuals_script_runs(sqlite_store, tmp_path, monkeypatch, capsys):

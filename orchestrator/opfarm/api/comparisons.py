@@ -103,7 +103,7 @@ class Comparisons:
 
     def _stored_spec(self, job: str) -> JobSpec:
         spec = self._link.call(job_spec, job)
-        needed = (*spec.model.files, *(given.file for given in spec.inputs))
+        needed = (file for files in spec.model_copy(update={"baseline": None}).folders() for file in files)
         if not all(self._link.files.retain(file.sha256) for file in needed):
             raise SpecError(f"The files of the job {job} are no longer kept.", "Name its model file instead.")
         return spec

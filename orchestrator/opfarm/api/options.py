@@ -49,6 +49,11 @@ class RunOptions(TypedDict, total=False):
     options: Mapping[str, object]
     fail_on_fallback: bool
     check_outputs: bool
+    layers: bool
+    reference: PathLike | None
+    """The original model, or an `.npz` of the outputs that are expected."""
+    samples: PathLike | None
+    """A folder with one `.npz` of inputs for each sample."""
 
 
 def local_path(path: PathLike) -> Path:
@@ -80,4 +85,6 @@ def split_run_options(
         for name, value in (inputs.items() if isinstance(inputs, Mapping) else inputs)
     ]
     asked = {name: given.pop(name) for name in JOB_OPTIONS if name in given}
+    paths = {name: given.pop(name, None) for name in ("reference", "samples")}
+    asked |= {name: local_path(path) for name, path in paths.items() if path is not None}
     return RunRequest(local_path(model), arrays, **asked), given

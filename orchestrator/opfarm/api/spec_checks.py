@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 from opfarm.access.files import bundled_files
@@ -55,6 +56,13 @@ def check_layout(names: Sequence[str]) -> None:
         seen.add(name)
 
 
+def check_sample_names(names: Sequence[str]) -> None:
+    """Any other upload would be passed over, as such a file is in a folder of samples."""
+    check_layout(names)
+    if odd := [name for name in names if not re.fullmatch(r"[^./][^/]*\.np[yz]", name, re.IGNORECASE)]:
+        raise SpecError(f"A sample cannot be named {odd[0]!r}.", "Give it a plain name that ends in .npz.")
+
+
 class Vetting:
     """Of one request. The specs of a sweep share their models, so each is read once."""
 
@@ -85,22 +93,22 @@ class Vetting:
                 )
 
     def check_spec(self, spec: JobSpec) -> None:
-        checked_options(spec)
-        runtime = runtime_named(spec.runtime)
-        for files in (spec.model.files, [given.file for given in spec.inputs]):
+        for files in spec.folders():
             check_layout([file.name for file in files])
             self.check_files(files)
-        if not self._trusted:
-            self._confine(runtime, spec)
-        if spec.baseline:
-            self.check_spec(spec.baseline)
+            if not self._trusted and (special := [f.name for f in files if _SPECIAL_NAME.search(f.name)]):
+                raise Forbidden(f"Only an admin's job may have a file named {special[0]!r}.", "Rename it.")
+        for part in spec.parts():
+            checked_options(part)
+            runtime = runtime_named(part.runtime)
+            if not self._trusted:
+                self._confine(runtime, part)
+            if part.layers:
+                runtime.check_layers(part, self._store.files)
 
     def _confine(self, runtime: Runtime, spec: JobSpec) -> None:
         check_user_options(runtime, spec.options)
-        for file in (*spec.model.files, *(given.file for given in spec.inputs)):
-            if _SPECIAL_NAME.search(file.name):
-                raise Forbidden(f"Only an admin's job may have a file named {file.name!r}.", "Rename it.")
-        for given in spec.inputs:
+        for given in chain.from_iterable(spec.tensor_sets()):
             _check_input(given)
         key = spec.model_dump_json(include={"model", "runtime", "backend", "options", "bundle"})
         if key not in self._confined:

@@ -66,6 +66,18 @@ run_options = stacked(
         callback=parse_inputs,
         help="An input's values, or one FILE.npz for several. Default: generated.",
     ),
+    click.option(
+        "--reference",
+        type=click.Path(),
+        metavar="FILE",
+        help="Judge the outputs against this model, or this .npz of expected ones. Default: the CPU's.",
+    ),
+    click.option(
+        "--samples",
+        type=click.Path(),
+        metavar="DIR",
+        help="Also check the outputs on each .npz of inputs in this folder.",
+    ),
     click.option("--priority", type=int, default=0, metavar="N", help="Higher runs first."),
     label_option,
     click.option(

@@ -17,12 +17,12 @@ from opfarm.models.description import ModelDescription
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.registry import sibling_with
-from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
+from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
 from opfarm.store.files import FileStore
 from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
-from opfarm_protocol.spec import JobSpec
+from opfarm_protocol.spec import InputSpec, JobSpec
 
 if TYPE_CHECKING:
     from opfarm.importing.format import Format
@@ -104,8 +104,29 @@ class Driver(ABC):
     def profile(self, loop: Loop) -> None:
         """Run the `profile` round, if the level or the proof of placement needs one."""
 
-    def reference(self) -> None:  # noqa: B027 - optional
-        """Run a `reference` round, which writes the CPU's outputs, if this runtime and model can."""
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        """Run one untimed inference as a `reference` round, which writes its outputs.
+
+        It runs as the timed rounds did, or if `plain` on the runtime's plainest CPU path, where it has one.
+        """
+        raise SpecError(f"The command of the bundle {self.bundle.name} gives opfarm no outputs.")
+
+    @property
+    def has_cpu_reference(self) -> bool:
+        """Whether a `plain` inference is another computation than a timed one, and so can check it."""
+        return False
+
+    def reference(self) -> None:
+        if self.has_cpu_reference:
+            self.infer("reference", self.spec.inputs, plain=True)
+
+    def layers(self, first: Round) -> None:
+        """Run the rounds of `--layers`, and fill in `setup.layers`. `first` is the first timed round."""
+        raise SpecError(f"opfarm cannot read the layers of a model on {self.spec.runtime}.")
+
+    def staged_inputs(self, inputs: Sequence[InputSpec]) -> list[str]:
+        """A runner's arguments for them."""
+        return input_arguments(inputs, self.device.stage("inputs", [each.file for each in inputs]))
 
 
 class Runtime(ABC):
@@ -171,6 +192,10 @@ class Runtime(ABC):
             check_backend(
                 spec, self.describe(Request(model, Path(scratch), spec.backend, spec.options)).backend
             )
+
+    def check_layers(self, spec: JobSpec, files: FileStore) -> None:
+        """Refuse `--layers`, unless this model's can be read and judged against the spec's reference."""
+        raise SpecError(f"opfarm cannot read the layers of a model on {self.title}.", "Leave --layers out.")
 
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
         """The sources of the bundle that a device gets when the job names none; empty if there is none."""

@@ -14,8 +14,9 @@ from opfarm.api.operations.operation import Body, operation
 from opfarm.errors import OpfarmError
 from opfarm.store.database import Store
 from opfarm_protocol.base import RelativePath, Sha256
+from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.result import Result
-from opfarm_protocol.spec import JobSpec, OptionFields
+from opfarm_protocol.spec import MAX_SAMPLES, JobSpec, OptionFields
 
 _Name = Annotated[RelativePath, Field(max_length=250)]
 
@@ -39,6 +40,12 @@ class NewSpec(Body, OptionFields):
     files: list[Upload] = []
     """Weights and context binaries, by their paths from the model's folder."""
     inputs: list[InputUpload] = []
+    reference: Upload | None = None
+    """A model, or an `.npz` of expected outputs."""
+    reference_files: list[Upload] = []
+    """As `files`, for the reference."""
+    samples: list[Upload] = Field(default=[], max_length=MAX_SAMPLES)
+    """Each an `.npz` of inputs."""
 
 
 class NewImport(Body):
@@ -51,18 +58,24 @@ class NewImport(Body):
 @operation("POST", "/specs", "user", repeatable=True)
 def make_spec(store: Store, caller: Caller, body: NewSpec) -> JobSpec:
     """Read an uploaded model and make its inputs. Nothing runs until the spec is submitted as a job."""
-    from opfarm.api.spec_checks import check_user_options
+    from opfarm.api.spec_checks import check_sample_names, check_user_options
     from opfarm.runtimes.registry import runtime_for
     from opfarm.scheduling.request import RunRequest, build_spec
 
     files = {f"model/{file.name}": file.sha256 for file in (*body.files, body.model)}
     files |= {f"input-{index}/input-{index}": given.sha256 for index, given in enumerate(body.inputs)}
-    with _laid_out(store, caller, files) as folder:
+    if body.reference:
+        files |= {f"reference/{file.name}": file.sha256 for file in (*body.reference_files, body.reference)}
+    check_sample_names([file.name for file in body.samples])
+    files |= {f"samples/{file.name}": file.sha256 for file in body.samples}
+    with laid_out(store, caller, files) as folder:
         model = folder / "model" / body.model.name
         if not caller.may("admin"):  # Before the model is read, since an option may name a file to read.
             check_user_options(runtime_for(model, body.runtime, body.backend), body.options)
         inputs = [(given.name, folder / f"input-{n}/input-{n}") for n, given in enumerate(body.inputs)]
-        options = body.model_dump(exclude={"model", "files", "inputs"})
+        options = body.model_dump(include=set(JOB_OPTIONS))
+        options["reference"] = body.reference and folder / "reference" / body.reference.name
+        options["samples"] = folder / "samples" if body.samples else None
         return build_spec(RunRequest(model, inputs=inputs, **options), store.files)
 
 
@@ -74,13 +87,13 @@ def import_uploads(store: Store, caller: Caller, body: NewImport) -> Result:
 
     check_labels(body.labels)
     files = {f"{index}/{file.name}": file.sha256 for index, file in enumerate(body.files)}
-    with _laid_out(store, caller, files) as folder:
+    with laid_out(store, caller, files) as folder:
         job = keep_import(store, [folder / name for name in files], body.model, body.labels, caller.name)
     return show_job(store, caller, job)
 
 
 @contextmanager
-def _laid_out(store: Store, caller: Caller, files: Mapping[str, str]) -> Iterator[Path]:
+def laid_out(store: Store, caller: Caller, files: Mapping[str, str]) -> Iterator[Path]:
     """Under their own names, which readers go by. An error names each without its first folder."""
     from opfarm.api.spec_checks import Vetting, check_layout
 

@@ -13,12 +13,12 @@ from opfarm.runtimes.armnn.placement import NATIVE_BACKENDS, ArmnnLayer, read_ar
 from opfarm.runtimes.armnn.profile import read_armnn_profile
 from opfarm.runtimes.armnn.runtime import RECIPE
 from opfarm.runtimes.base import Driver, HeldDevice
-from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
+from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
 from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
-from opfarm_protocol.spec import JobSpec
+from opfarm_protocol.spec import InputSpec, JobSpec
 
 GRAPH = "graph.dot"
 PROFILE = "profile.json"
@@ -74,7 +74,7 @@ class ArmnnDriver(Driver):
         self._launch = [*loader, f"{device.stage('agent', [runner])}/{runner.name}"]
         self._launch += ["--backends-folder", f"{folder}/lib"]
         self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
-        self._launch += input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
+        self._inputs = self.staged_inputs(spec.inputs)
         self.setup = Setup(
             runtime=RuntimeInfo(name=spec.runtime, runner="native", options=dict(spec.options))
         )
@@ -83,15 +83,22 @@ class ArmnnDriver(Driver):
             self.setup.warnings.append(Notice(code="threads_ignored", message=message))
 
     def timed(self, name: str, loop: Loop) -> Round:
-        return self._measure(name, "timed", loop.arguments())
+        return self._measure(name, "timed", [*self._inputs, *loop.arguments()])
 
     def profile(self, loop: Loop) -> None:
         if self.spec.level != "off":
-            self._measure("profile", "profile", [*loop.arguments(), "--profile"])
+            self._measure("profile", "profile", [*self._inputs, *loop.arguments(), "--profile"])
 
-    def reference(self) -> None:
-        if self.spec.backend != "cpuref" or self.spec.options.get("fp16") == "true":
-            self._run("reference", "reference", ["--backend", "CpuRef", *Loop(keep_outputs=True).arguments()])
+    @property
+    def has_cpu_reference(self) -> bool:
+        return self.spec.backend != "cpuref" or self.spec.options.get("fp16") == "true"
+
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        words = [*self.staged_inputs(inputs), *Loop(keep_outputs=True).arguments()]
+        if plain:
+            self._run(name, "reference", ["--backend", "CpuRef", *words])
+        else:
+            self._measure(name, "reference", words)
 
     def _measure(self, name: str, purpose: Purpose, arguments: Sequence[str]) -> Round:
         words = ["--backend", self._native, *arguments]

@@ -15,11 +15,11 @@ from opfarm.runtimes.executorch.model import listed, stored_method
 from opfarm.runtimes.executorch.pte import ProgramMethod
 from opfarm.runtimes.executorch.qnn import delegate_library, plan_qnn, qnn_specs
 from opfarm.runtimes.qnn.libraries import qnn_environment
-from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
+from opfarm.runtimes.rounds import Command, Loop, Round, Setup
 from opfarm.store.files import FileStore
 from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.result import RuntimeInfo
-from opfarm_protocol.spec import JobSpec, Level
+from opfarm_protocol.spec import InputSpec, JobSpec, Level
 
 _PREBUILT = "bin/opfarm-executorch-runner"
 _CORE = "lib/libexecutorch.so*"
@@ -53,10 +53,10 @@ class ExecuTorchDriver(Driver):
             *("--model", program, "--method", method.name),
             *(word for path in weights for word in ("--data", path)),
             *(word for file in plugins for word in ("--require", f"{self._folder}/{file.name}")),
-            *input_arguments(spec.inputs, device.stage("inputs", [each.file for each in spec.inputs])),
             *(("--threads", str(spec.threads)) if spec.threads else ()),
             *self._qnn.arguments,
         ]
+        self._inputs = self.staged_inputs(spec.inputs)
         self.setup = Setup(
             runtime=self._runtime_info(method),
             profiled_latency=self._qnn.always_profiles,
@@ -75,9 +75,14 @@ class ExecuTorchDriver(Driver):
         if self.spec.options.get("dump_tensors") == "true":
             self.device.run("tensors", "tool", self._command("off", [*Loop().arguments(), "--dump-tensors"]))
 
-    def _command(self, level: Level, arguments: list[str]) -> Command:
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        """A program's backends are compiled into it, so it has no plainer way to run."""
+        command = self._command("off", Loop(keep_outputs=True).arguments(), self.staged_inputs(inputs))
+        self.device.run(name, "reference", command)
+
+    def _command(self, level: Level, arguments: list[str], inputs: Sequence[str] = ()) -> Command:
         return Command(
-            [*self._argv, *self._qnn.profiling_arguments(level), *arguments],
+            [*self._argv, *(inputs or self._inputs), *self._qnn.profiling_arguments(level), *arguments],
             qnn_environment(self._folder, self.device.facts) if self._qnn.files else {},
             [f"{self._folder}/lib"],
         )

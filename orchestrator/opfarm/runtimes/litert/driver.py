@@ -11,12 +11,12 @@ from opfarm.formats.tflite import TfliteModel, read_tflite
 from opfarm.runtimes.base import Driver, HeldDevice
 from opfarm.runtimes.litert.events import collate_litert, read_litert_events
 from opfarm.runtimes.litert.runtime import NEWEST_VERSION, OLDEST_VERSION, RECIPE
-from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup, input_arguments
+from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
 from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
-from opfarm_protocol.spec import JobSpec
+from opfarm_protocol.spec import InputSpec, JobSpec
 
 PROFILE = "profile.tsv"
 
@@ -50,8 +50,8 @@ class LiteRtDriver(Driver):
         runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
         self._launch = [f"{device.stage('agent', [runner])}/{runner.name}"]
         self._launch += ["--library", f"{folder}/{self._library}" if folder else self._library]
-        self._launch += input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
-        self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
+        self._inputs = self.staged_inputs(spec.inputs)
+        self.model = f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"
         if "signature" in spec.options:
             names = list(_model(spec, device.files).signatures)
             self._launch += ["--signature", str(names.index(spec.options["signature"]))]
@@ -75,12 +75,30 @@ class LiteRtDriver(Driver):
                 "Convert the model to operators, types and fixed shapes that it has, or use --backend cpu.",
             )
 
-    def reference(self) -> None:
-        if self.spec.backend != "cpu":
-            self._run("reference", "reference", ["--no-xnnpack", *Loop(keep_outputs=True).arguments()])
+    @property
+    def has_cpu_reference(self) -> bool:
+        return self.spec.backend != "cpu"
+
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        self.device.run(
+            name, "reference", self.untimed(self.model, on_cpu=plain, inputs=self.staged_inputs(inputs))
+        )
+
+    def layers(self, first: Round) -> None:
+        from opfarm.runtimes.litert.layers import LiteRtLayers
+
+        LiteRtLayers(self).run(first)
+
+    def untimed(self, model: str, *, on_cpu: bool = False, inputs: Sequence[str] | None = None) -> Command:
+        """One inference that writes its outputs, as the job runs or on the CPU without XNNPACK."""
+        settings = ["--no-xnnpack"] if on_cpu else self._settings
+        return self._command(model, inputs or self._inputs, [*settings, *Loop(keep_outputs=True).arguments()])
 
     def _run(self, name: str, purpose: Purpose, words: Sequence[str]) -> Round:
-        return self.device.run(name, purpose, Command([*self._launch, *words], {}, self._library_folders))
+        return self.device.run(name, purpose, self._command(self.model, self._inputs, words))
+
+    def _command(self, model: str, inputs: Sequence[str], words: Sequence[str]) -> Command:
+        return Command([*self._launch, *inputs, "--model", model, *words], {}, self._library_folders)
 
     def _stage_libraries(self) -> str:
         roots = self.bundle.matching(f"lib/{self._library}")

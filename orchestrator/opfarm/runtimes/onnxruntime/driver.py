@@ -12,12 +12,12 @@ from opfarm.runtimes.onnxruntime.options import OPTIMIZATION_LEVELS, provider_of
 from opfarm.runtimes.onnxruntime.profile import read_ort_profile
 from opfarm.runtimes.onnxruntime.round_files import ORT_PROFILE, backends_used
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
-from opfarm.runtimes.rounds import Command, Loop, Round, Setup, input_arguments
+from opfarm.runtimes.rounds import Command, Loop, Round, Setup
 from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.records import Placed
 from opfarm_protocol.result import RuntimeInfo
-from opfarm_protocol.spec import JobSpec, RunnerKind
+from opfarm_protocol.spec import InputSpec, JobSpec, RunnerKind
 
 _PYTHON_SOURCES = Path(opfarm_agent.__file__).with_name("python")
 LIBRARY = "lib/libonnxruntime.so"
@@ -58,7 +58,7 @@ class OnnxDriver(Driver):
             self._stage_libraries()
         runner, self._launch = stage_runner(spec.runner, bundle, device)
         self.model = f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"
-        self._inputs = input_arguments(spec.inputs, device.stage("inputs", [i.file for i in spec.inputs]))
+        self._inputs = self.staged_inputs(spec.inputs)
         self.setup = Setup(runtime=RuntimeInfo(name=spec.runtime, runner=runner, options=dict(spec.options)))
 
     def timed(self, name: str, loop: Loop) -> Round:
@@ -69,12 +69,37 @@ class OnnxDriver(Driver):
             command = self.command(self.model, [*loop.arguments(), "--profile"])
             self.proven(self.device.run("profile", "profile", command))
 
-    def reference(self) -> None:
-        if self.provider is None:
-            return
-        # Barely optimized, so that a quantized model's reference is its exact arithmetic.
-        words = [*self._base(self.model), "--optimization", "1", *Loop(keep_outputs=True).arguments()]
-        self.device.run("reference", "reference", Command(words, self.environment, self.library_folders))
+    @property
+    def has_cpu_reference(self) -> bool:
+        return self.provider is not None
+
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        words = self.staged_inputs(inputs)
+        if plain:
+            # Barely optimized, so that a quantized model's reference is its exact arithmetic.
+            self.device.run(name, "reference", self._on_cpu(self.model, words, optimization="1"))
+        else:
+            self.proven(self.device.run(name, "reference", self.untimed(self.model, inputs=words)))
+
+    def layers(self, first: Round) -> None:
+        from opfarm.runtimes.onnxruntime.layers import OnnxLayers
+
+        OnnxLayers(self).run(first)
+
+    def untimed(self, model: str, *, on_cpu: bool = False, inputs: Sequence[str] | None = None) -> Command:
+        """One inference that writes its outputs, as the job runs or on the CPU with no optimization."""
+        if on_cpu:
+            return self._on_cpu(model, inputs, optimization="0")
+        return self.command(model, Loop(keep_outputs=True).arguments(), inputs=inputs)
+
+    def _on_cpu(self, model: str, inputs: Sequence[str] | None, *, optimization: str) -> Command:
+        words = [
+            *self._base(model, inputs),
+            "--optimization",
+            optimization,
+            *Loop(keep_outputs=True).arguments(),
+        ]
+        return Command(words, self.environment, self.library_folders)
 
     def wants_profile(self) -> bool:
         """Before 1.24 only a profile shows the placement, so one is taken even at level `off`."""
@@ -86,8 +111,9 @@ class OnnxDriver(Driver):
         arguments: Sequence[str],
         provider_options: Mapping[str, str] = {},
         session_options: Mapping[str, str] = {},
+        inputs: Sequence[str] | None = None,
     ) -> Command:
-        words = [*self._base(model), *arguments]
+        words = [*self._base(model, inputs), *arguments]
         words += pairs("--session-option", {**self.options.session, **session_options})
         if level := self.options.ours.get("graph_optimization_level"):
             words += ["--optimization", OPTIMIZATION_LEVELS[level]]
@@ -163,7 +189,7 @@ class OnnxDriver(Driver):
         self.library_folders = [f"{folder}/lib" for folder in reversed(folders)]
         self.plugin = f"{folders[-1]}/{plugins[0].name}" if plugins else None
 
-    def _base(self, model: str) -> list[str]:
-        words = [*self._launch, "--library", self._library, "--model", model, *self._inputs]
+    def _base(self, model: str, inputs: Sequence[str] | None) -> list[str]:
+        words = [*self._launch, "--library", self._library, "--model", model, *(inputs or self._inputs)]
         words += pairs("--dim", self.spec.dims)
         return [*words, "--threads", str(self.spec.threads)] if self.spec.threads else words

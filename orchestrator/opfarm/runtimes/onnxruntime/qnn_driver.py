@@ -21,7 +21,7 @@ from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, is_emulator, qnn_en
 from opfarm.runtimes.qnn.viewer import run_viewer
 from opfarm.runtimes.rounds import LOG, Command, Loop, Round
 from opfarm_protocol.records import Placed
-from opfarm_protocol.spec import JobSpec
+from opfarm_protocol.spec import InputSpec, JobSpec
 
 _VERBOSE = "verbose"
 _CONTEXT = "context.onnx"
@@ -82,9 +82,21 @@ class QnnDriver(OnnxDriver):
         if level != "off":
             self.require(done, QNN_CSV, "QNN")
 
-    def reference(self) -> None:
-        if not self._precompiled:
-            super().reference()
+    @property
+    def has_cpu_reference(self) -> bool:
+        return not self._precompiled
+
+    def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
+        if plain and not self._precompiled:
+            super().infer(name, inputs, plain=True)
+        else:
+            command = self.untimed(self._runnable or self.model, inputs=self.staged_inputs(inputs))
+            self.proven(self.device.run(name, "reference", command))
+
+    def untimed(self, model: str, *, on_cpu: bool = False, inputs: Sequence[str] | None = None) -> Command:
+        if on_cpu:
+            return super().untimed(model, on_cpu=True, inputs=inputs)
+        return self._command(model, Loop(keep_outputs=True).arguments(), inputs=inputs)
 
     def warn_unproven(self) -> None:
         if not (self._compiles or self._precompiled):  # Only QNN can load a context binary: that is proof.
@@ -191,7 +203,12 @@ class QnnDriver(OnnxDriver):
         return self._command(self.model, ["--load-only", "--log-severity", "0"])
 
     def _command(
-        self, model: str, arguments: Sequence[str], level: str = "off", session: Mapping[str, str] = {}
+        self,
+        model: str,
+        arguments: Sequence[str],
+        level: str = "off",
+        session: Mapping[str, str] = {},
+        inputs: Sequence[str] | None = None,
     ) -> Command:
         default = posixpath.join(self._folder, BACKEND_LIBRARIES[self.spec.backend])
         backend = self.options.provider.get("backend_path", default)
@@ -201,7 +218,7 @@ class QnnDriver(OnnxDriver):
             provider |= {"profiling_level": level, "profiling_file_path": f"./{QNN_CSV}"}
         if level != "off" or self._compiles or self._precompiled:
             required += ["--require", posixpath.join(self._folder, _SYSTEM_LIBRARY)]
-        return self.command(model, [*arguments, *required], provider, session)
+        return self.command(model, [*arguments, *required], provider, session, inputs)
 
     def _locate_libraries(self) -> str:
         """The folder of the QNN libraries; empty where the device's loader is to find them."""
