@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from opfarm.errors import OpfarmError
 from opfarm.models.description import InputSlot
-from opfarm.models.generated import generate
+from opfarm.models.generated import generate as pieces
 from opfarm.runtimes.onnxruntime import onnx_file
 from tests import networks
 
@@ -17,6 +17,10 @@ ENCODER = """g (int64[b, n] input_ids, int64[b, n] attention_mask,
     places = Gather(positions, position_ids)
     y = Add(words, places)
 }"""
+
+
+def generate(slot, shape, seed):
+    return np.concatenate(list(pieces(slot, shape, seed))).reshape(shape)
 
 
 def encoder():

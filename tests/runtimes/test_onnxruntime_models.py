@@ -154,3 +154,29 @@ def test_a_provider_that_the_build_lacks_is_a_failure_not_a_cpu_figure(cli, mode
     result = cli.json("run", model, "--backend", "NnapiExecutionProvider", code=1)
 
     assert (result["runtime"]["backend"], result["latency_us"]) == ("nnapi", None)
+
+
+@pytest.mark.parametrize("runner", ["python", "native"])
+def test_sequences_and_four_bit_inputs_are_generated_or_given(cli, tmp_path, runner):
+    graph = """g (seq(float[2]) made, seq(int64[?]) given, seq(string[2]) words, int4[5] q, uint4[99] noise)
+        => (float[?] a, int64[?] b, string[2] c, float[5] d, float[99] e) {
+        a = ConcatFromSequence<axis = 0>(made)
+        b = ConcatFromSequence<axis = 0>(given)
+        c = SequenceAt(words, one)
+        d = DequantizeLinear(q, scale)
+        e = DequantizeLinear(noise, scale)
+    }"""
+    network = networks.parse(graph, scale=np.array(1, "f"), one=np.array(1))
+    network.ir_version, network.opset_import[0].version = 10, 21
+    onnx.save(network, tmp_path / "m.onnx")
+    words, q = [["a", "bb"], ["ccc", ""]], np.array([-8, 7, 0, -1, 3], np.int8)
+    np.savez(tmp_path / "in.npz", given=[[1, 2, 3], [4, 5, 6]], words=words, q=q)
+    flags = ("--input", tmp_path / "in.npz", "--dim", "made:length=3", "--runner", runner)
+
+    result = cli.json("run", tmp_path / "m.onnx", *flags, *QUICK)
+
+    assert len(set(output(result, np.float32, 0))) == 6
+    assert output(result, np.int64, 1).tolist() == [1, 2, 3, 4, 5, 6]
+    assert output(result, np.uint8, 2).tobytes() == b"ccc\0\0"
+    assert output(result, np.float32, 3).tolist() == q.tolist()
+    assert set(output(result, np.float32, 4)) == set(range(16))

@@ -11,6 +11,7 @@
 
 /* Vector kernels want this alignment, and XNNPACK's read a little past the end. */
 #define ALIGNMENT 64
+#define SEQUENCE "sequence:"
 
 static const struct {
     const char *name;
@@ -99,19 +100,33 @@ static bool holds_its_strings(const runner_input *input) {
     return ends == input->count && (input->size_bytes == 0 || text[input->size_bytes - 1] == 0);
 }
 
+static bool is_packed(const char *dtype) {
+    return strcmp(dtype, "int4") == 0 || strcmp(dtype, "uint4") == 0 || strcmp(dtype, "float4_e2m1fn") == 0;
+}
+
+static bool fits(const runner_input *input, size_t width) {
+    size_t size = input->size_bytes;
+    if (is_packed(input->dtype)) return size == input->count / 2 + input->count % 2;
+    return width ? size % width == 0 && size / width == input->count : holds_its_strings(input);
+}
+
 void runner_read_input(runner_input *input, char **words) {
     const char *dimensions = words[2], *path = words[3];
     input->name = words[0];
     input->dtype = words[1];
     parse_shape(input, dimensions);
-    size_t width = runner_dtype_bytes(input->dtype);
-    if (width == 0 && strcmp(input->dtype, "string") != 0) {
+    bool sequence = strncmp(input->dtype, SEQUENCE, strlen(SEQUENCE)) == 0;
+    const char *element = input->dtype + (sequence ? strlen(SEQUENCE) : 0);
+    size_t width = runner_dtype_bytes(element);
+    if (sequence && (input->rank == 0 || input->shape[0] == 0)) {
+        runner_fail("input", "input %s is a sequence of no tensors", input->name);
+    }
+    if (width == 0 && strcmp(element, "string") != 0 && !is_packed(input->dtype)) {
         runner_fail("input", "input %s has the unknown dtype %s", input->name, input->dtype);
     }
     input->data = runner_read_file("input", path, &input->size_bytes);
-    size_t size = input->size_bytes;
-    if (width ? size % width != 0 || size / width != input->count : !holds_its_strings(input)) {
-        runner_fail("input", "%s (%zu bytes) does not fit input %s, %s [%s]", path, size, input->name,
-                    input->dtype, dimensions);
+    if (!fits(input, width)) {
+        runner_fail("input", "%s (%zu bytes) does not fit input %s, %s [%s]", path, input->size_bytes,
+                    input->name, input->dtype, dimensions);
     }
 }

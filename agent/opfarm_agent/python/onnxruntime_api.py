@@ -42,6 +42,7 @@ FUNCTIONS = {
     "GetDimensions": (62, "p:ppz"),
     "GetTensorTypeAndShape": (65, "p:pp"),
     "GetAllocatorWithDefaultOptions": (78, "p:p"),
+    "CreateValue": (82, "p:pzip"),
     "ReleaseSession": (95, "v:p"),
     "ReleaseValue": (96, "v:p"),
     "SessionEndProfiling": (110, "p:ppp"),

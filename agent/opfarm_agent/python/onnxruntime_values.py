@@ -4,29 +4,49 @@ from __future__ import annotations
 
 import ctypes
 import math
-from ctypes import c_char_p, c_int, c_int64, c_size_t
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from itertools import islice
+from typing import Iterator
 
 from .onnxruntime_api import Api
-from .records import log
-from .tensors import DTYPE_BYTES, STRING, InputTensor, write_output
+from .records import fail, log
+from .tensors import DTYPE_BYTES, PACKED, STRING, InputTensor, stored_bytes, write_output
 
-# In the order of ONNX's element types, from 1. Those that follow pack several elements into a byte.
+# In the order of ONNX's element types, from 1. The packed ones follow.
 _DTYPES = (
     *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", STRING, "bool", "float16", "float64"),
     *("uint32", "uint64", "complex64", "complex128", "bfloat16"),
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
 )
+_SEQUENCE_VALUE = 2
 
 
 def input_value(api: Api, allocator: int, tensor: InputTensor) -> int:
-    shape = (c_int64 * len(tensor.shape))(*tensor.shape)
-    element_type = _DTYPES.index(tensor.dtype) + 1
-    value: int = api.get("input", "CreateTensorAsOrtValue", allocator, shape, len(shape), element_type)
+    with tensor.stream:
+        strings = iter(tensor.stream.read().split(b"\0") if tensor.dtype == STRING else ())
+        if not tensor.sequence:
+            return _next_tensor(api, allocator, tensor, tensor.shape, strings)
+        length, *shape = tensor.shape
+        values = [_next_tensor(api, allocator, tensor, shape, strings) for _ in range(length)]
+    sequence: int = api.get("input", "CreateValue", (c_void_p * length)(*values), length, _SEQUENCE_VALUE)
+    for value in values:
+        api.function("ReleaseValue")(value)
+    return sequence
+
+
+def _next_tensor(
+    api: Api, allocator: int, tensor: InputTensor, shape: list[int], strings: Iterator[bytes]
+) -> int:
+    dimensions, count = (c_int64 * len(shape))(*shape), math.prod(shape)
+    element_type = (*_DTYPES, *PACKED).index(tensor.dtype) + 1
+    value: int = api.get("input", "CreateTensorAsOrtValue", allocator, dimensions, len(shape), element_type)
     if tensor.dtype == STRING:
-        strings = tensor.data.split(b"\0")[:-1]
-        api.call("input", "FillStringTensor", value, (c_char_p * len(strings))(*strings), len(strings))
-    elif tensor.data:
-        ctypes.memmove(api.get("input", "GetTensorMutableData", value), tensor.data, len(tensor.data))
+        api.call("input", "FillStringTensor", value, (c_char_p * count)(*islice(strings, count)), count)
+    elif count:
+        address = api.get("input", "GetTensorMutableData", value)
+        memory = (ctypes.c_char * stored_bytes(tensor.dtype, count)).from_address(address)
+        if tensor.stream.readinto(memory) != len(memory):
+            fail("input", f"cannot read the file of input {tensor.name}: it ends early")
     return value
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
+from io import BufferedReader
 from typing import NamedTuple, Sequence
 
 from .arguments import INT64_LIMIT, Arguments, whole_number
 from .records import encode, fail, record
 
 STRING = "string"
+PACKED = ("uint4", "int4", "float4_e2m1fn")
+_SEQUENCE = "sequence:"
 DTYPE_BYTES = {
     **dict.fromkeys(("bool", "int8", "uint8"), 1),
     **dict.fromkeys(("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"), 1),
@@ -23,7 +27,14 @@ class InputTensor(NamedTuple):
     name: str
     dtype: str
     shape: list[int]
-    data: bytes
+    sequence: bool
+    """The first axis of `shape` counts its tensors, and `dtype` is theirs."""
+    stream: BufferedReader
+    """Read straight into the runtime's memory, since a copy of ours would count as the model's."""
+
+
+def stored_bytes(dtype: str, count: int) -> int:
+    return (count + 1) // 2 if dtype in PACKED else count * DTYPE_BYTES[dtype]
 
 
 def read_inputs(arguments: Arguments) -> list[InputTensor]:
@@ -32,20 +43,26 @@ def read_inputs(arguments: Arguments) -> list[InputTensor]:
 
 def _read_input(name: str, dtype: str, dimensions: str, path: str) -> InputTensor:
     shape = [whole_number("--input", word, INT64_LIMIT) for word in dimensions.split(",") if dimensions]
-    if dtype != STRING and dtype not in DTYPE_BYTES:
+    sequence = dtype.startswith(_SEQUENCE)
+    element = dtype[len(_SEQUENCE) :] if sequence else dtype
+    if sequence and not (shape and shape[0]):
+        fail("input", f"input {name} is a sequence of no tensors")
+    if element != STRING and element not in DTYPE_BYTES and dtype not in PACKED:
         fail("input", f"input {name} has the unknown dtype {dtype}")
     try:
-        with open(encode(path), "rb") as stream:
+        stream = open(encode(path), "rb")  # noqa: SIM115 - whoever reads it closes it
+        size_bytes = os.fstat(stream.fileno()).st_size
+        if element == STRING:
             data = stream.read()
+            stream.seek(0)
+            fits = data.count(0) == math.prod(shape) and data[-1:] in (b"", b"\0")
+        else:
+            fits = size_bytes == stored_bytes(element, math.prod(shape))
     except OSError as error:
         fail("input", f"cannot read {path}: {error.strerror}")
-    if dtype == STRING:
-        fits = data.count(0) == math.prod(shape) and data[-1:] in (b"", b"\0")
-    else:
-        fits = len(data) == math.prod(shape) * DTYPE_BYTES[dtype]
     if not fits:
-        fail("input", f"{path} ({len(data)} bytes) does not fit input {name}, {dtype} [{dimensions}]")
-    return InputTensor(name, dtype, shape, data)
+        fail("input", f"{path} ({size_bytes} bytes) does not fit input {name}, {dtype} [{dimensions}]")
+    return InputTensor(name, element, shape, sequence, stream)
 
 
 def write_output(index: int, name: str, dtype: str, shape: Sequence[int], data: bytes | memoryview) -> None:

@@ -46,6 +46,12 @@ class InputSlot:
     """False where the model has a default, which stands unless the user gives a value."""
     bounded: bool = False
     """`shape` is an upper bound: generated values fill it, and the user's may be smaller."""
+    sequence: bool = False
+    """It is a list of tensors, which the first dimension of `shape` counts."""
+    chooses: str | None = None
+    """What its values decide of the model's work, such as `the branch of If 'choose'`."""
+    is_count: bool = False
+    """Its values are a depth, a size or a scale, which must be 1 or more."""
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,27 @@
 """Settles every input's shape and values: the user's where given, else generated."""
 
-import operator
+import io
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from opfarm.errors import SpecError, suggest
 from opfarm.models.description import InputSlot
-from opfarm.models.dtypes import STRING, is_float, numpy_dtype
-from opfarm.models.generated import Array, generate
+from opfarm.models.dimensions import settle_dims
+from opfarm.models.dtypes import PACKED, SEQUENCE, STRING, is_float, unpacked_dtype
+from opfarm.models.generated import PIECE_VALUES, Array, generate
+from opfarm.models.workload import workload_notices
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
 from opfarm_protocol.spec import InputSpec
+
+MAX_SEQUENCE_TENSORS = 100_000
+_LARGEST_FLOAT4 = 6
 
 GivenInput = tuple[str | None, Path | Array]
 """An input's name, and its file or array. Without a name: an `.npz` of named arrays, or the only input's."""
@@ -37,89 +43,96 @@ def settle_inputs(
 ) -> Inputs:
     arrays = _read_all(given, slots)
     slots = [slot for slot in slots if slot.required or slot.name in arrays]
-    sizes, warnings = _settle_dims(slots, dims, arrays)
-    specs = []
-    for index, slot in enumerate(slots):
-        if slot.name in arrays:
-            array = _converted(arrays[slot.name], slot, warnings)
-        elif slot.shape is None:
-            raise SpecError(
-                f"The model does not state the rank of its input {slot.name!r}.",
-                f"Give its values with --input {slot.name}=FILE.npy.",
-            )
-        else:
-            array = generate(slot, tuple(sizes[d] if isinstance(d, str) else d for d in slot.shape), seed)
-        strings = (f"{text}\0".encode() for text in array.flat)
-        content = b"".join(strings) if slot.dtype == STRING else array.tobytes()
-        file = files.add_bytes(content, f"input-{index}.bin")
-        generated = slot.name not in arrays
-        specs.append(
-            InputSpec(
-                name=slot.name, dtype=slot.dtype, shape=list(array.shape), file=file, generated=generated
-            )
+    for slot in slots:
+        if slot.sequence and slot.name in arrays:
+            arrays[slot.name] = _stacked(arrays[slot.name], slot)
+    sizes, warnings = settle_dims(slots, dims, {name: array.shape for name, array in arrays.items()})
+    # Every refusal comes before the first byte is written.
+    planned = [_plan(slot, arrays.get(slot.name), sizes, seed, warnings) for slot in slots]
+    specs = [
+        InputSpec(
+            name=slot.name,
+            dtype=SEQUENCE + slot.dtype if slot.sequence else slot.dtype,
+            shape=list(shape),
+            file=files.add_stream(io.BufferedReader(_Encoded(pieces, slot.dtype)), f"input-{index}.bin"),
+            generated=slot.name not in arrays,
         )
+        for index, (slot, (shape, pieces)) in enumerate(zip(slots, planned, strict=True))
+    ]
+    warnings += workload_notices([slot for slot in slots if slot.name not in arrays])
     return Inputs(specs, sizes, warnings)
 
 
-def _settle_dims(
-    slots: Sequence[InputSlot], dims: Mapping[str, int], arrays: Mapping[str, Array]
-) -> tuple[dict[str, int], list[Notice]]:
-    free = list(dict.fromkeys(dim for slot in slots for dim in slot.shape or () if isinstance(dim, str)))
-    for name in dims:
-        if name not in free:
-            hint = suggest(name, free) if free else "All of its shapes are fixed: leave --dim out."
-            if any(slot.bounded for slot in slots):
-                hint = "It states only upper bounds: give a smaller array with --input."
-            raise SpecError(f"The model has no dynamic dimension {name!r}.", hint)
-    sizes = dict(dims)
-    for slot in slots:
-        if (
-            slot.name in arrays
-            and slot.shape is not None
-            and not _within_bounds(slot, arrays[slot.name].shape)
-        ):
-            _bind(slot.name, slot.shape, arrays[slot.name].shape, sizes)
-    defaulted = [name for name in free if name not in sizes]
-    message = (
-        f"Dynamic dimensions were set to 1: {', '.join(defaulted)}. "
-        "Give real sizes with --dim NAME=N, since latency depends on them."
-    )
-    notices = [Notice(code="dim_defaulted", message=message)] if defaulted else []
-    return {name: sizes.get(name, 1) for name in free}, notices
-
-
-def _within_bounds(slot: InputSlot, shape: tuple[int, ...]) -> bool:
-    bounds = [dim for dim in slot.shape or () if isinstance(dim, int)]
-    return slot.bounded and len(bounds) == len(shape) and all(map(operator.le, shape, bounds))
-
-
-def _bind(name: str, wanted: tuple[int | str, ...], shape: tuple[int, ...], sizes: dict[str, int]) -> None:
-    shown = ", ".join(
-        f"{dim}={sizes[dim]}" if isinstance(dim, str) and dim in sizes else str(dim) for dim in wanted
-    )
-    if len(wanted) != len(shape) or any(
-        size != (sizes.setdefault(dim, size) if isinstance(dim, str) else dim)
-        for dim, size in zip(wanted, shape, strict=True)
-    ):
+def _plan(
+    slot: InputSlot, given: Array | None, sizes: Mapping[str, int], seed: int, warnings: list[Notice]
+) -> tuple[tuple[int, ...], Iterator[Array]]:
+    """The input's shape, and its values in flat pieces."""
+    if given is not None:
+        shape, flat = given.shape, _converted(given, slot, warnings).ravel()
+        pieces: Iterator[Array] = (flat[at : at + PIECE_VALUES] for at in range(0, flat.size, PIECE_VALUES))
+    elif slot.shape is None:
         raise SpecError(
-            f"The input {name!r} needs the shape [{shown}], but its file has {list(shape)}.",
-            "Reshape the array, or correct --dim.",
+            f"The model does not state the rank of its input {slot.name!r}.",
+            f"Give its values with --input {slot.name}=FILE.npy.",
         )
+    else:
+        shape = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in slot.shape)
+        pieces = generate(slot, shape, seed)
+    if slot.sequence and not 0 < shape[0] <= MAX_SEQUENCE_TENSORS:
+        raise SpecError(
+            f"The sequence {slot.name!r} would hold {shape[0]:,} tensors.",
+            f"Give it from 1 to {MAX_SEQUENCE_TENSORS:,}.",
+        )
+    return shape, pieces
+
+
+class _Encoded(io.RawIOBase):
+    """Pieces of an input, read as the file that a runner gets."""
+
+    def __init__(self, pieces: Iterator[Array], dtype: str) -> None:
+        self._pieces = (_encode(piece, dtype) for piece in pieces)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
+
+
+def _encode(piece: Array, dtype: str) -> bytes:
+    if dtype == STRING:
+        return b"".join(f"{text}\0".encode() for text in piece)
+    if dtype in PACKED:
+        halves = np.pad(piece.view(np.uint8) & 0xF, (0, piece.size % 2))
+        piece = halves[::2] | halves[1::2] << 4
+    return piece.tobytes()
+
+
+def _stacked(array: Array, slot: InputSlot) -> Array:
+    """An array with the rank of a sequence's tensors is its only one."""
+    alone = array.ndim == (len(slot.shape) - 1 if slot.shape else 0)
+    return array[np.newaxis] if alone else array
 
 
 def _converted(array: Array, slot: InputSlot, warnings: list[Notice]) -> Array:
     """The array in the model's type, unless that would change its values by more than rounding."""
     if slot.dtype == STRING and array.dtype.kind in "US":
         return np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
-    dtype = numpy_dtype(slot.dtype)
+    dtype = unpacked_dtype(slot.dtype)
     if dtype is not None and array.dtype == dtype:
         return array
     if dtype is not None and dtype.kind == array.dtype.kind == "V" and array.itemsize == dtype.itemsize:
-        return array.view(dtype)  # `.npy` has no name for bfloat16, and keeps only its size.
+        return array.view(dtype)  # `.npy` has no name for bfloat16 or int4, and keeps only the size.
     if dtype is not None and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             result = array.astype(dtype)
             faithful = np.isfinite(result) == np.isfinite(array) if is_float(slot.dtype) else result == array
+            if slot.dtype == "float4_e2m1fn":  # It has no infinity, so too large a value becomes its largest.
+                faithful &= np.abs(array) <= _LARGEST_FLOAT4
         if faithful.all():
             message = f"The input {slot.name!r} was converted from {array.dtype} to {slot.dtype}."
             warnings.append(Notice(code="input_converted", message=message))

@@ -3,6 +3,7 @@
 from opfarm.errors import ModelError
 from opfarm.formats.tflite import Operator, Subgraph, Tensor
 from opfarm.models.description import InputSlot
+from opfarm.models.workload import ALL, FIRST, LATER, NONE, SECOND, DataFlow, OpRules
 
 MODEL_FILE = "model.tflite"
 """One name for every model, so that a renamed file is still in the device's cache."""
@@ -14,28 +15,45 @@ _FEEDABLE = frozenset(
     | {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 )
 
-_FIRST, _ALL = slice(1), slice(None)
 _KEEPS_VALUES = {
-    "BROADCAST_TO": _FIRST,
-    "CAST": _FIRST,
-    "CONCATENATION": _ALL,
-    "EXPAND_DIMS": _FIRST,
-    "GATHER": _FIRST,
-    "PACK": _ALL,
-    "PAD": _FIRST,
-    "RESHAPE": _FIRST,
-    "SELECT": slice(1, None),
-    "SELECT_V2": slice(1, None),
-    "SLICE": _FIRST,
-    "SPLIT": slice(1, None),
-    "SPLIT_V": _FIRST,
-    "SQUEEZE": _FIRST,
-    "STRIDED_SLICE": _FIRST,
-    "TILE": _FIRST,
-    "TRANSPOSE": _FIRST,
-    "UNPACK": _FIRST,
+    "BROADCAST_TO": FIRST,
+    "CAST": FIRST,
+    "CONCATENATION": ALL,
+    "EXPAND_DIMS": FIRST,
+    "GATHER": FIRST,
+    "PACK": ALL,
+    "PAD": FIRST,
+    "RESHAPE": FIRST,
+    "SELECT": LATER,
+    "SELECT_V2": LATER,
+    "SLICE": FIRST,
+    "SPLIT": LATER,
+    "SPLIT_V": FIRST,
+    "SQUEEZE": FIRST,
+    "STRIDED_SLICE": FIRST,
+    "TILE": FIRST,
+    "TRANSPOSE": FIRST,
+    "UNPACK": FIRST,
 }
 """The inputs whose values an operator passes on unchanged."""
+_RULES = OpRules(
+    sizing={
+        **dict.fromkeys(("RANGE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), ALL),
+        **dict.fromkeys(("FILL", "UNIQUE", "WHERE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"), FIRST),
+        **dict.fromkeys(("BROADCAST_TO", "MIRROR_PAD", "ONE_HOT", "PAD", "PADV2", "RESHAPE"), SECOND),
+        **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPLIT_V", "TILE", "TOPK_V2"), SECOND),
+        "SEGMENT_SUM": SECOND,
+        "SLICE": slice(2, 3),
+        "STRIDED_SLICE": LATER,
+    },
+    counts={
+        "FILL": FIRST,
+        **dict.fromkeys(("BROADCAST_TO", "ONE_HOT", "RESHAPE", "TILE", "TOPK_V2"), SECOND),
+    },
+    carried=_KEEPS_VALUES,
+    measuring={"SHAPE", "ZEROS_LIKE"},
+    sized_by={"SHAPE": NONE, "DYNAMIC_UPDATE_SLICE": FIRST},
+)
 
 
 def input_slots(graph: Subgraph, *, resizable: bool) -> list[InputSlot]:
@@ -58,7 +76,22 @@ def input_slots(graph: Subgraph, *, resizable: bool) -> list[InputSlot]:
             )
         shape = _named_shape(name, tensor) if resizable else tensor.shape
         slots.append(InputSlot(name, tensor.dtype, shape, limits.get(index)))
-    return slots
+    return _data_flow(graph).marked(slots, graph.inputs)
+
+
+def _data_flow(graph: Subgraph) -> DataFlow:
+    """Subgraphs are not entered. So a WHILE is left out: most only count the steps of a recurrent layer."""
+    flow = DataFlow(_RULES)
+    for operator in graph.operators:
+        if operator.type != "WHILE":
+            flow.add_op(operator.type, operator.inputs, operator.outputs)
+        if operator.type in ("IF", "STABLEHLO_CASE"):
+            flow.add_choice(operator.inputs[FIRST], f"the branch of its {operator.type} op")
+    for index in graph.outputs:
+        # A file says that a size is dynamic only where its converter could not work it out.
+        if graph.tensors[index].dynamic_axes or not graph.tensors[index].shape:
+            flow.add_output(index, graph.tensors[index].name)
+    return flow
 
 
 def _named_shape(name: str, tensor: Tensor) -> tuple[int | str, ...]:

@@ -39,6 +39,7 @@ typedef void ort_logger(void *, int severity, text category, text id, text locat
     F(65, status, GetTensorTypeAndShape, handle, handle *)                                                  \
     F(69, status, CreateCpuMemoryInfo, int, int, handle *)                                                  \
     F(78, status, GetAllocatorWithDefaultOptions, handle *)                                                 \
+    F(82, status, CreateValue, const handle *, size_t, int, handle *)                                       \
     F(95, void, ReleaseSession, handle)                                                                     \
     F(96, void, ReleaseValue, handle)                                                                       \
     F(110, status, SessionEndProfiling, handle, handle, text *)                                             \

@@ -5,34 +5,59 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STRING_TYPE = 8, DEVICE_ALLOCATOR = 0, DEFAULT_MEMORY = 0 };
+enum { STRING_TYPE = 8, FIRST_PACKED_TYPE = 21, SEQUENCE_VALUE = 2, DEVICE_ALLOCATOR = 0, DEFAULT_MEMORY = 0 };
 
-/* By ONNX element type. Those that follow pack several elements into a byte. */
+/* By ONNX element type. */
 static const text DTYPES[] = {
     "", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16",
     "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16",
     "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
+    "uint4", "int4", "float4_e2m1fn",
 };
 
-static handle string_value(const runner_input *input) {
+/* Each of these takes its values from the start of `tensor->data`, and moves that past them. */
+static handle string_value(runner_input *tensor) {
     handle value;
-    text *strings = runner_allocate(input->count, sizeof *strings), next = input->data;
-    for (size_t i = 0; i < input->count; i++, next += strlen(next) + 1) strings[i] = next;
-    CALL("input", CreateTensorAsOrtValue, ort.allocator, input->shape, input->rank, STRING_TYPE, &value);
-    CALL("input", FillStringTensor, value, strings, input->count);
+    text *strings = runner_allocate(tensor->count, sizeof *strings);
+    for (size_t i = 0; i < tensor->count; i++) {
+        strings[i] = tensor->data;
+        tensor->data = (char *)tensor->data + strlen(strings[i]) + 1;
+    }
+    CALL("input", CreateTensorAsOrtValue, ort.allocator, tensor->shape, tensor->rank, STRING_TYPE, &value);
+    CALL("input", FillStringTensor, value, strings, tensor->count);
     free(strings);
     return value;
 }
 
-handle ort_input_value(const runner_input *input) {
+static handle tensor_value(runner_input *tensor) {
     int type = (int)LENGTH(DTYPES) - 1;
-    while (type > 0 && strcmp(DTYPES[type], input->dtype) != 0) type--;
-    if (type == STRING_TYPE) return string_value(input);
-    handle memory, value;
-    CALL("input", CreateCpuMemoryInfo, DEVICE_ALLOCATOR, DEFAULT_MEMORY, &memory);
-    CALL("input", CreateTensorWithDataAsOrtValue, memory, input->data, input->size_bytes, input->shape,
-         input->rank, type, &value);
+    while (type > 0 && strcmp(DTYPES[type], tensor->dtype) != 0) type--;
+    if (type == STRING_TYPE) return string_value(tensor);
+    static handle memory;
+    handle value;
+    if (!memory) CALL("input", CreateCpuMemoryInfo, DEVICE_ALLOCATOR, DEFAULT_MEMORY, &memory);
+    CALL("input", CreateTensorWithDataAsOrtValue, memory, tensor->data, tensor->size_bytes, tensor->shape,
+         tensor->rank, type, &value);
+    tensor->data = (char *)tensor->data + tensor->size_bytes;
     return value;
+}
+
+handle ort_input_value(const runner_input *input) {
+    runner_input tensor = *input;
+    text colon = strchr(input->dtype, ':'); /* Only `sequence:DTYPE` has one. */
+    if (!colon) return tensor_value(&tensor);
+    size_t length = (size_t)input->shape[0];
+    tensor.dtype = colon + 1;
+    tensor.shape++;
+    tensor.rank--;
+    tensor.count /= length;
+    tensor.size_bytes /= length;
+    handle sequence, *tensors = runner_allocate(length, sizeof *tensors);
+    for (size_t i = 0; i < length; i++) tensors[i] = tensor_value(&tensor);
+    CALL("input", CreateValue, tensors, length, SEQUENCE_VALUE, &sequence);
+    for (size_t i = 0; i < length; i++) ORT(ReleaseValue)(tensors[i]);
+    free(tensors);
+    return sequence;
 }
 
 static char *joined_strings(handle value, size_t count, size_t *size_bytes) {
@@ -79,7 +104,7 @@ void ort_write_value(size_t index, text name, handle value) {
     handle info;
     CALL("output", GetTensorTypeAndShape, value, &info);
     CALL("output", GetTensorElementType, info, &type);
-    if (type < 1 || type >= (int)LENGTH(DTYPES)) {
+    if (type < 1 || type >= FIRST_PACKED_TYPE) {
         fprintf(stderr, "opfarm: output %s has ONNX element type %d, so it is not written\n", name, type);
         return;
     }

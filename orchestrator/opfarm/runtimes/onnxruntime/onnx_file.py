@@ -1,5 +1,6 @@
 """Reads an ONNX model, or an `.ort` one, without a runtime."""
 
+import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from opfarm.models.dtypes import STRING
 from opfarm.runtimes.onnxruntime import ort_file
 from opfarm.runtimes.onnxruntime.collation.names import ModelNode
 
+_NAMED_FILES = 20
 # Ops whose first output holds their first input's values.
 _CARRIERS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 # By op type and the position of an input that holds indices, the position of the table that they index.
@@ -63,8 +65,8 @@ def context_nodes(model: onnx.ModelProto) -> list[dict[str, onnx.AttributeProto]
     return [{a.name: a for a in node.attribute} for node in model.graph.node if node.op_type == "EPContext"]
 
 
-def companion_files(model: onnx.ModelProto, path: Path) -> dict[str, Path]:
-    """The weights and context binaries that the model refers to, each checked to be whole."""
+def referred_files(model: onnx.ModelProto, path: Path) -> dict[str, tuple[str, int]]:
+    """The weights and context binaries that the model refers to, each with its kind and its least size."""
     least_bytes: dict[str, int] = defaultdict(int)
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -77,21 +79,33 @@ def companion_files(model: onnx.ModelProto, path: Path) -> dict[str, Path]:
         embedded = "embed_mode" not in attributes or attributes["embed_mode"].i
         if not embedded and (cache := attributes.get("ep_cache_context")) and cache.s:
             kinds[_relative(cache.s.decode(errors="replace"), path)] = "context binary"
-    for name, kind in kinds.items():
+    return {name: (kind, least_bytes[name]) for name, kind in kinds.items()}
+
+
+def companion_files(model: onnx.ModelProto, path: Path) -> dict[str, Path]:
+    """The files that the model refers to, each checked to be whole."""
+    referred = referred_files(model, path)
+    if len(missing := [name for name in referred if not os.path.exists(path.parent / name)]) > 1:
+        more = f" and {len(missing) - _NAMED_FILES} more" if len(missing) > _NAMED_FILES else ""
+        raise ModelError(
+            f"{path} refers to files that do not exist: {', '.join(missing[:_NAMED_FILES])}{more}.",
+            "Put them beside the model.",
+        )
+    for name, (kind, least_bytes) in referred.items():
         read_head(path.parent / name, kind)
-        if (size := (path.parent / name).stat().st_size) < least_bytes[name]:
+        if (size := (path.parent / name).stat().st_size) < least_bytes:
             raise ModelError(
-                f"The {kind} {path.parent / name} is cut off: it has {size} of {least_bytes[name]} bytes.",
+                f"The {kind} {path.parent / name} is cut off: it has {size} of {least_bytes} bytes.",
                 "Copy it again.",
             )
-    return {name: path.parent / name for name in kinds}
+    return {name: path.parent / name for name in referred}
 
 
 def name_anonymous_dims(model: onnx.ModelProto) -> bool:
     """Call each unnamed free dimension `INPUT:AXIS`, so that it can be fixed. True if there was one."""
     changed = False
     for value in model.graph.input:
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+        for axis, dim in enumerate(_tensor_type(value.type).shape.dim):
             fixed = dim.HasField("dim_value") and dim.dim_value >= 0
             if not fixed and dim.dim_param in ("", "?", "-1", "None"):
                 dim.dim_param = f"{value.name}:{axis}"
@@ -108,13 +122,16 @@ def input_slots(model: onnx.ModelProto) -> list[InputSlot]:
         # Before IR 4 every weight is listed as an input, and none can be overridden.
         if (value.name in defaults and model.ir_version < 4) or value.type.HasField("optional_type"):
             continue
-        tensor = value.type.tensor_type
-        if not value.type.HasField("tensor_type"):
+        tensor, sequence = _tensor_type(value.type), value.type.HasField("sequence_type")
+        if not (value.type.sequence_type.elem_type if sequence else value.type).HasField("tensor_type"):
             raise ModelError(
-                f"The input {value.name!r} is not a tensor, and opfarm feeds only tensors.",
+                f"The input {value.name!r} is neither a tensor nor a sequence of tensors, "
+                "and opfarm feeds only those.",
                 "Export the model with a tensor for each input.",
             )
         shape = tuple(dim.dim_param or dim.dim_value for dim in tensor.shape.dim)
+        if sequence:
+            shape = (f"{_text(value.name)}:length", *shape)
         slots.append(
             InputSlot(
                 name=_text(value.name),
@@ -122,9 +139,15 @@ def input_slots(model: onnx.ModelProto) -> list[InputSlot]:
                 shape=shape if tensor.HasField("shape") else None,
                 index_limit=limits.get(value.name),
                 required=value.name not in defaults,
+                sequence=sequence,
             )
         )
     return slots
+
+
+def _tensor_type(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
+    """Of a tensor, or of each tensor in a sequence."""
+    return (kind.sequence_type.elem_type if kind.HasField("sequence_type") else kind).tensor_type
 
 
 def _index_limits(graph: onnx.GraphProto) -> dict[str, int]:

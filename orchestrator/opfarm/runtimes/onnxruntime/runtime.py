@@ -81,7 +81,7 @@ class OnnxRuntime(Runtime):
 
     def describe(self, request: Request) -> ModelDescription:
         from opfarm.models.description import read_head
-        from opfarm.runtimes.onnxruntime import onnx_file, ort_file
+        from opfarm.runtimes.onnxruntime import data_flow, onnx_file, ort_file
 
         model = onnx_file.load(request.path)
         is_ort = ort_file.is_ort(read_head(request.path))
@@ -103,7 +103,9 @@ class OnnxRuntime(Runtime):
         name = "model.ort" if is_ort else "model.onnx"
         while name in companions:
             name = f"_{name}"
-        return ModelDescription({name: path, **companions}, onnx_file.input_slots(model), backend)
+        whole = ort_file.load_outline(request.path, subgraphs=True) if is_ort else model
+        slots = data_flow.mark_inputs(onnx_file.input_slots(model), whole)
+        return ModelDescription({name: path, **companions}, slots, backend)
 
     def backend_named(self, text: str) -> str | None:
         in_full = text.endswith("ExecutionProvider") or text.lower() == "qnn"
