@@ -55,6 +55,17 @@ class InputSlot:
 
 
 @dataclass(frozen=True)
+class ModelOutline:
+    """What a model file says of itself, without the files that it refers to."""
+
+    inputs: list[InputSlot]
+    companions: list[str] = field(default_factory=list)
+    """Its weights files and context binaries, each by its path from the model's folder."""
+    companion_suffix: str | None = None
+    """Of the files that it needs but does not name."""
+
+
+@dataclass(frozen=True)
 class ModelDescription:
     files: dict[str, Path]
     """The file to load, then those it refers to, each under its path relative to the model's folder."""

@@ -148,9 +148,15 @@ def _read_all(given: Sequence[GivenInput], slots: Sequence[InputSlot]) -> dict[s
     required = [slot.name for slot in slots if slot.required]
     arrays: dict[str, Array] = {}
     for name, path in given:
-        found = _read(path) if isinstance(path, Path) else {"": path}
+        found = read_arrays(path) if isinstance(path, Path) else {"": path}
         if name is None and len(found) == len(required) == 1:
             name = required[0]
+        elif name is None and len(found) == len(required) and not found.keys() & set(names):
+            unnamed = [
+                f"arr_{position}" for position in range(len(found))
+            ]  # As `numpy.savez(file, a, b)` does.
+            if list(found) == unnamed:
+                found = dict(zip(required, found.values(), strict=True))
         if name is not None:
             if name not in found and len(found) != 1:
                 raise SpecError(f"{path} has no array {name!r}.", suggest(name, found))
@@ -168,7 +174,7 @@ def _read_all(given: Sequence[GivenInput], slots: Sequence[InputSlot]) -> dict[s
     return arrays
 
 
-def _read(path: Path) -> dict[str, Array]:
+def read_arrays(path: Path) -> dict[str, Array]:
     """A lone `.npy` array comes back under the empty name."""
     try:
         with path.open("rb") as stream:
@@ -183,3 +189,6 @@ def _read(path: Path) -> dict[str, Array]:
             f"{path} is not a whole .npy or .npz file of plain arrays.",
             "Save it again with numpy.save or numpy.savez. Pickled objects are not read.",
         ) from None
+
+
+_read = read_arrays

@@ -138,6 +138,13 @@ def follow_fleet(session: Session, changed: Sequence[DeviceRow]) -> None:
             end_job(session, job, "failed", error)
 
 
+def _as_released(spec: JobSpec) -> JobSpec:
+    """Without the warning that 0.1.0 did not give, so that a key from before an upgrade still matches."""
+    warnings = [notice for notice in spec.warnings if notice.code != "input_chose_workload"]
+    baseline = spec.baseline and _as_released(spec.baseline)
+    return spec.model_copy(update={"warnings": warnings, "baseline": baseline})
+
+
 class _Intake:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -151,7 +158,7 @@ class _Intake:
             return self._queue(spec, ticket)
         if not 0 < len(ticket.idempotency_key) <= _LONGEST_KEY or not ticket.idempotency_key.isprintable():
             raise SpecError("That cannot be an idempotency key.", f"Use 1 to {_LONGEST_KEY} characters.")
-        asked = [spec.model_dump(mode="json"), vars(ticket) | {"labels": dict(ticket.labels)}]
+        asked = [_as_released(spec).model_dump(mode="json"), vars(ticket) | {"labels": dict(ticket.labels)}]
         digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         key = {"owner": ticket.owner, "key": ticket.idempotency_key}
         earlier = self._session.get(SubmissionRow, key)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opfarm.errors import ModelError, SpecError, suggest
-from opfarm.models.description import InputSlot, ModelDescription
+from opfarm.models.description import InputSlot, ModelDescription, ModelOutline
 from opfarm.runtimes.base import Request, check_backend, reaches_outside
 from opfarm.runtimes.executorch.collation import main_backend
 from opfarm.runtimes.executorch.pte import (
@@ -39,6 +39,12 @@ def describe_program(request: Request) -> ModelDescription:
     weights = _weights(request.path, method, listed(request.options, "weights"))
     inputs = [_slot(tensor, request.path) for tensor in method.inputs]
     return ModelDescription({request.path.name: request.path, **weights}, inputs, backend, _notices(method))
+
+
+def outline_program(request: Request) -> ModelOutline:
+    method = _chosen_method(request.path, request.options)
+    inputs = [_slot(tensor, request.path) for tensor in method.inputs]
+    return ModelOutline(inputs, companion_suffix=".ptd" if method.external_keys else None)
 
 
 def check_program_confined(spec: JobSpec, files: FileStore) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
-from opfarm.models.description import ModelDescription
+from opfarm.models.description import ModelDescription, ModelOutline
 from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
 from opfarm.runtimes.executorch import pte
 from opfarm.runtimes.executorch.failures import FAILURES
@@ -48,6 +48,11 @@ class ExecuTorch(Runtime):
         from opfarm.runtimes.executorch.model import describe_program
 
         return describe_program(request)
+
+    def outline(self, request: Request) -> ModelOutline:
+        from opfarm.runtimes.executorch.model import outline_program
+
+        return outline_program(request)
 
     def compiled_for(self, request: Request) -> Sequence[str]:
         options = {key: value for key, value in request.options.items() if key in ("method", "weights")}

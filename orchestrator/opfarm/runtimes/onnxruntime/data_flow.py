@@ -31,11 +31,11 @@ _RULES = OpRules(
     counts={
         **_each(SECOND, "Expand OneHot Reshape Tile TopK Upsample DFT STFT"),
         **_each(FIRST, "ConstantOfShape Loop BlackmanWindow HammingWindow HannWindow"),
-        "Resize": slice(2, None),
+        "Resize": slice(-1, None),  # Its scales or its sizes, in any opset.
     },
     carried={
         **_each(FIRST, "Abs Cast CastLike Expand Flatten Floor Gather Identity Reshape Round Slice Split"),
-        **_each(FIRST, "ReduceMax ReduceMin Squeeze Transpose Unsqueeze"),
+        **_each(FIRST, "Squeeze Transpose Unsqueeze"),
         "Concat": ALL,
     },
     measuring={"Shape", "Size", "SequenceLength", "EyeLike", "RandomNormalLike", "RandomUniformLike"},

@@ -11,7 +11,7 @@ from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
 from opfarm.errors import RuntimeFailure, SpecError
-from opfarm.models.description import ModelDescription
+from opfarm.models.description import ModelDescription, ModelOutline
 from opfarm.runtimes.base import Driver, HeldDevice, Request, Runtime
 from opfarm.runtimes.onnxruntime.failures import FAILURES
 from opfarm.runtimes.onnxruntime.options import (
@@ -106,6 +106,13 @@ class OnnxRuntime(Runtime):
         whole = ort_file.load_outline(request.path, subgraphs=True) if is_ort else model
         slots = data_flow.mark_inputs(onnx_file.input_slots(model), whole)
         return ModelDescription({name: path, **companions}, slots, backend)
+
+    def outline(self, request: Request) -> ModelOutline:
+        from opfarm.runtimes.onnxruntime import onnx_file
+
+        model = onnx_file.load(request.path)
+        onnx_file.name_anonymous_dims(model)
+        return ModelOutline(onnx_file.input_slots(model), list(onnx_file.referred_files(model, request.path)))
 
     def backend_named(self, text: str) -> str | None:
         in_full = text.endswith("ExecutionProvider") or text.lower() == "qnn"
