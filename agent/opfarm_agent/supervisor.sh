@@ -33,6 +33,7 @@ overwrite() { echo "$2" 1<>"$1"; } # FILE LINE
 # They lie beside this script, and their names end as its name does.
 . "${self%/*}/conditions${self##*/supervisor}"
 . "${self%/*}/clocks${self##*/supervisor}"
+. "${self%/*}/turns${self##*/supervisor}"
 
 # --- Processes. One is known by "pid:start:boot", since pids are used again.
 
@@ -98,8 +99,15 @@ kill_tree() { # PID
     kill -KILL $doomed 2>/dev/null
 }
 
+end_sides() { # CONTROL_FOLDER: those of a shared round, which may be stopped and have lost their parent
+    for its_runner in "$1"+*/runner; do
+        if noted_lives "$its_runner"; then kill_tree "${noted%%:*}"; fi
+    done
+}
+
 end_runner() { # CONTROL_FOLDER REASON
     { echo "$2" >"$1/reason"; } 2>/dev/null
+    end_sides "$1"
     if noted_lives "$1/runner"; then kill_tree "${noted%%:*}"; fi
 }
 
@@ -304,6 +312,17 @@ record() { # SEQ FIELDS
     printf '{"source":"supervisor","seq":%s,%s}\n' "$1" "$2" >>"$round/records.jsonl"
 }
 
+record_hello() { record 0 "\"kind\":\"hello\",\"protocol\":$PROTOCOL,\"program\":\"supervisor\""; }
+
+record_exit() { # CONTROL_FOLDER CODE
+    reason='' unpinned=''
+    [ "$2" -eq 0 ] || read -r reason <"$control/reason"
+    # A runner that died in mid-line must not take this record with it.
+    [ "$2" -eq 0 ] || echo >>"$round/records.jsonl"
+    if read -r why <"$1/unpinned"; then unpinned=",\"unpinned\":\"$why\""; fi
+    record 1 "\"kind\":\"exit\",\"code\":$2,\"reason\":\"${reason:-exited}\"$unpinned"
+} 2>/dev/null
+
 op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     control=$mine/control/$1 round=$mine/rounds/$1 detach=''
     enter
@@ -313,7 +332,7 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     take_device || { echo busy && exit; }
     [ ! -e "$round" ] || rm -rf "$round"
     mkdir -p "$control" "$round" && printf '%s\n' "$3" >"$control/script" || exit 1
-    record 0 "\"kind\":\"hello\",\"protocol\":$PROTOCOL,\"program\":\"supervisor\"" || exit 1
+    record_hello || exit 1
     exec 7>>"$control/running"
     if has flock; then flock -x 7 7>&7; fi
     own_stamp >"$control/supervisor" || exit 1
@@ -337,7 +356,8 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     else
         sh "$self" "$work" "$scope" "$token" "$attempt" become "$1" 7>&-
     fi
-    code=$? reason=exited
+    code=$?
+    end_sides "$control"
     mark_load
     overwrite "$work/last-round" "$first_mark, $mark"
     [ -z "$4" ] || sample "$4" >>"$round/conditions"
@@ -345,12 +365,7 @@ op_supervise() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold]]
     echo >"$control/exited"
     kill $companions
     wait
-    [ $code -eq 0 ] || read -r reason <"$control/reason"
-    # A runner that died in mid-line must not take this record with it.
-    [ $code -eq 0 ] || echo >>"$round/records.jsonl"
-    unpinned=''
-    if read -r why <"$control/unpinned"; then unpinned=",\"unpinned\":\"$why\""; fi
-    record 1 "\"kind\":\"exit\",\"code\":$code,\"reason\":\"${reason:-exited}\"$unpinned"
+    record_exit "$control" $code
     if has flock; then flock -u 9 9>&9; fi
     printf '' >"$control/ended"
     # Whatever the runner left behind is in our process group, if we lead one.
@@ -421,7 +436,7 @@ print_spool() { # ROUND LINES
     exec 3<"$mine/rounds/$1/records.jsonl"
     while [ $skipped -lt "$2" ] && read -r _ <&3; do skipped=$((skipped + 1)); done
     nap_s=0.2 woken=''
-    if has flock; then
+    if has flock && [ -e "$control/running" ]; then
         nap_s=0.5 me=$(own_stamp)
         trap 'woken=yes' USR1
         (flock -s 7 7<&7 && lives "$me" && kill -USR1 $$) 7<"$control/running" </dev/null >/dev/null 2>&1 &

@@ -25,6 +25,10 @@ class RoundInfo(Message):
 
     number: int
     median_us: float | None = None
+    ratio: float | None = None
+    """Its time over the baseline's, worked out turn by turn. Null for a whole round, and for the baseline."""
+    turns: int | None = None
+    """How many turns it took. Null for a whole round."""
     counted: bool = True
     """Its samples are in `latency_us`."""
     flags: list[Flag] = []
@@ -64,6 +68,8 @@ class Method(Message):
 
     stopped: Literal["rounds", "precision", "budget"]
     """What ended them: the number asked for, a tight interval, or the time budget."""
+    interleaving: Literal["turns", "rounds"] | None = None
+    """Whether the sides of a comparison took turns within each round, or ran whole rounds one by one."""
     cpus: list[int] | None = None
     """Null when the runner was not pinned."""
     clocks_held: Literal["cpufreq", "fixed-performance"] | None = None

@@ -55,6 +55,8 @@ class FirstInference(Record):
 
 class Samples(Record):
     phase: Literal["warmup", "timed"]
+    turn: NonNegativeInt | None = None
+    """From 1, where the sides of a comparison took turns."""
     times_ns: list[Nanoseconds]
     cpus: list[NonNegativeInt] = []
     """Where the runner's own thread was at the end of these inferences."""
@@ -76,7 +78,8 @@ class Failed(Record):
     stage: str
     """`usage`, `library`, `provider`, `options`, `load`, `input`, `run` or `output`.
 
-    Pinning fails with `cpus` if none of them is available, and else with `pin`.
+    Pinning fails with `cpus` if none of them is available, and else with `pin`. Waiting for a turn fails
+    with `turns`.
     """
     message: str
 

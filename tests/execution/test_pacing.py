@@ -27,7 +27,7 @@ def run(job, medians, cost_s=0.5, flags=lambda number: []):
     while not (stopped := pacing.reason_to_stop(job, turns)):
         number = len(turns) + 1
         rounds = [RoundInfo(number=number, median_us=each, flags=flags(number)) for each in medians()]
-        turns.append(pacing.Turn(rounds, cost_s * len(rounds)))
+        turns.append(pacing.RoundSet(rounds, cost_s * len(rounds)))
     return turns, stopped
 
 
@@ -139,7 +139,7 @@ def test_default_pacing_answers_soon_from_20_microseconds_to_20_seconds(
         timed = inferences(loop.iterations, loop.budget_ms, loop.min_iterations, each_s)
         assert timed >= least_samples
         done = RoundInfo(number=len(turns) + 1, median_us=each_s * 1e6 * random.lognormal(0, noise))
-        turns.append(pacing.Turn([done], start_s + (1 + warmup + timed) * each_s))
+        turns.append(pacing.RoundSet([done], start_s + (1 + warmup + timed) * each_s))
     profiled_s = start_s + (1 + pacing.profiled_loop(job, each_s * 1e6).iterations) * each_s
 
     assert len(turns) >= least_rounds

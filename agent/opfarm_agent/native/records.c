@@ -155,10 +155,11 @@ void runner_record_partition(const char *native_backend, const runner_node *node
     end();
 }
 
-void runner_record_samples(const char *phase, const int64_t *times_ns, size_t count) {
+void runner_record_samples(const char *phase, int64_t turn, const int64_t *times_ns, size_t count) {
     static int64_t cpus[RUNNER_MOST_CPUS];
     begin("samples");
     string_field("phase", phase);
+    if (turn) number_field("turn", turn);
     numbers_field("times_ns", times_ns, count);
     numbers_field("cpus", cpus, runner_take_cpus(cpus));
     end();

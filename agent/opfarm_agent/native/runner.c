@@ -12,10 +12,14 @@
 
 #define FLUSH_INTERVAL_NS 250000000
 #define SAMPLES_PER_RECORD 4096
+#define TURN_MS 10
+#define FEWEST_TURNS 10
+/* Cold caches are lost in an inference this long, and an untimed one would double the cost. */
+#define LONG_INFERENCE_NS 250000000
 
 typedef struct {
     const char *name;
-    int64_t at_most, at_least, budget_ms;
+    int64_t at_most, at_least, budget_ms, turn;
 } phase;
 
 typedef struct {
@@ -23,6 +27,7 @@ typedef struct {
 } span;
 
 static phase warmup, timed;
+static int64_t last_inference_ns;
 
 int64_t runner_now_ns(void) {
     struct timespec now;
@@ -32,35 +37,60 @@ int64_t runner_now_ns(void) {
 
 void runner_plan_loop(void) {
     warmup =
-        (phase){"warmup", runner_number_or("--warmup", 0), 0, runner_number_or("--warmup-ms", INT32_MAX)};
+        (phase){"warmup", runner_number_or("--warmup", 0), 0, runner_number_or("--warmup-ms", INT32_MAX), 0};
     timed = (phase){"timed", runner_number_or("--iterations", 0), runner_number_or("--min-iterations", 0),
-                    runner_number_or("--budget-ms", INT32_MAX)};
+                    runner_number_or("--budget-ms", INT32_MAX), 0};
 }
 
 static span infer(const runner_steps *steps) {
     if (steps->before) steps->before(steps->state);
     int64_t began_ns = runner_now_ns();
     steps->infer(steps->state);
-    return (span){began_ns, runner_now_ns()};
+    int64_t ended_ns = runner_now_ns();
+    last_inference_ns = ended_ns - began_ns;
+    return (span){began_ns, ended_ns};
 }
 
-static void repeat(const runner_steps *steps, const phase *plan, int64_t since_ns) {
+/* Returns how many it ran. */
+static int64_t repeat(const runner_steps *steps, const phase *plan, int64_t since_ns) {
     static int64_t times_ns[SAMPLES_PER_RECORD];
     size_t held = 0;
     int64_t deadline_ns = since_ns + plan->budget_ms * 1000000, flushed_ns = runner_now_ns();
-    for (int64_t done = 0; done < plan->at_most; done++) {
+    int64_t done = 0;
+    for (; done < plan->at_most; done++) {
         if (done >= plan->at_least && runner_now_ns() >= deadline_ns) break;
         span run = infer(steps);
         runner_note_cpu();
         if (steps->after) steps->after(steps->state);
         times_ns[held++] = run.ended_ns - run.began_ns;
         if (held == SAMPLES_PER_RECORD || run.ended_ns - flushed_ns >= FLUSH_INTERVAL_NS) {
-            runner_record_samples(plan->name, times_ns, held);
+            runner_record_samples(plan->name, plan->turn, times_ns, held);
             held = 0;
             flushed_ns = run.ended_ns;
         }
     }
-    if (held) runner_record_samples(plan->name, times_ns, held);
+    if (held) runner_record_samples(plan->name, plan->turn, times_ns, held);
+    return done;
+}
+
+/* The budget counts only this side's own timed inferences. */
+static void repeat_in_turns(const runner_steps *steps) {
+    int64_t done = 0, left_ns = timed.budget_ms * 1000000;
+    int64_t share = (timed.at_most + FEWEST_TURNS - 1) / FEWEST_TURNS;
+    bool one_thread = runner_number_or("--threads", 0) == 1;
+    for (int64_t turn = 1; done < timed.at_most && (done < timed.at_least || left_ns > 0); turn++) {
+        int cpu = runner_await_turn("waiting");
+        /* Each core has its own clock and neighbours. A pool's threads are left to the scheduler. */
+        if (one_thread) runner_move_to(cpu);
+        if (last_inference_ns < LONG_INFERENCE_NS) {
+            infer(steps);
+            if (steps->after) steps->after(steps->state);
+        }
+        int64_t left = timed.at_most - done, began_ns = runner_now_ns();
+        done += repeat(steps, &(phase){"timed", left < share ? left : share, 1, TURN_MS, turn}, began_ns);
+        left_ns -= runner_now_ns() - began_ns;
+    }
+    runner_await_turn("finished");
 }
 
 static int64_t with_dma_now(int64_t peak_bytes) {
@@ -79,6 +109,10 @@ void runner_measure(const runner_steps *steps) {
     if (steps->write_outputs && runner_has("--outputs")) steps->write_outputs(steps->state);
     if (steps->after) steps->after(steps->state);
     repeat(steps, &warmup, first.began_ns);
-    repeat(steps, &timed, runner_now_ns());
+    if (runner_takes_turns()) {
+        repeat_in_turns(steps);
+    } else {
+        repeat(steps, &timed, runner_now_ns());
+    }
     runner_record_memory(runner_peak_memory_bytes(), with_dma_now(dma_bytes));
 }

@@ -66,6 +66,7 @@ int64_t runner_number_or(const char *flag, int64_t fallback) {
 const runner_arguments *runner_start(const char *program, int argc, char **argv, const runner_flag *flags) {
     static runner_arguments arguments;
     runner_record_hello(program);
+    runner_join_turns();
     runner_pin();
     words = argv + 1;
     word_count = argc - 1;

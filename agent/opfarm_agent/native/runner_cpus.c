@@ -27,7 +27,7 @@ static int set_affinity(void) {
 #endif
 }
 
-static int current_cpu(void) {
+int runner_cpu(void) {
 #ifdef __linux__
     return sched_getcpu();
 #else
@@ -71,8 +71,23 @@ void runner_pin_again(void) {
     if (pinned) pin_under_load();
 }
 
+void runner_move_to(int cpu) {
+#ifdef __linux__
+    unsigned long allowed[LENGTH(wanted)] = {0}, only[LENGTH(wanted)] = {0};
+    if (cpu < 0 || cpu >= RUNNER_MOST_CPUS || cpu == runner_cpu()) return;
+    if (sched_getaffinity(0, sizeof allowed, (cpu_set_t *)allowed) != 0) return;
+    size_t word = (size_t)cpu / WORD_BITS;
+    only[word] = allowed[word] & 1UL << (size_t)cpu % WORD_BITS;
+    if (only[word] && sched_setaffinity(0, sizeof only, (const cpu_set_t *)only) == 0) {
+        sched_setaffinity(0, sizeof allowed, (const cpu_set_t *)(pinned ? wanted : allowed));
+    }
+#else
+    (void)cpu;
+#endif
+}
+
 void runner_note_cpu(void) {
-    int cpu = current_cpu();
+    int cpu = runner_cpu();
     if (cpu >= 0 && cpu < RUNNER_MOST_CPUS) seen[cpu] = true;
 }
 

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from opfarm_protocol.conditions import RoundInfo
 from opfarm_protocol.result import Latency
 
 MIN_ROUNDS_FOR_INTERVAL = 3
 FIRST_LOOK = 5
 """No rule may stop for a tight interval before this many rounds."""
 # Stopping at a tight interval favours rounds that agree by luck. From the first look on, 98% per look
-# keeps 95% under any rule that sees only the spread; a rule that sees the estimate itself voids that.
+# keeps 95% under any rule that sees only the spread. A rule that stops as soon as the interval excludes 1
+# would void that; one that waits for a difference of several times the interval's reach does not.
 _LEVEL, _LEVEL_PER_LOOK = 0.95, 0.98
 
 
@@ -82,8 +84,24 @@ def ratio_interval(
     return Ratio(value, (value / reach, value * reach))
 
 
+def ratio_in_turns(rounds: Sequence[RoundInfo]) -> Ratio | None:
+    """From the candidate's rounds. None unless each that counts has its own ratio to the baseline."""
+    ratios = [done.ratio or 0 for done in rounds if done.counted]
+    return ratio_interval([1] * len(ratios), ratios)
+
+
+def ratio_of_turns(ratios: Sequence[float]) -> float:
+    """The geometric mean of the middle half: noise that began or ended between two turns spoils that pair."""
+    cut = (len(ratios) + 1) // 4
+    return math.exp(np.sort(np.log(ratios))[cut : len(ratios) - cut].mean())
+
+
+def log_centre(logs: Sequence[float]) -> float:
+    return _centre(np.asarray(logs)).mean
+
+
 def log_reach(logs: Sequence[float]) -> float:
-    """How far the interval reaches from its centre: all that a stopping rule may look at."""
+    """How far the interval reaches from its centre."""
     return _reach(_centre(np.asarray(logs)), len(logs))
 
 

@@ -16,12 +16,12 @@ from opfarm.execution.readiness import Readiness
 from opfarm.execution.side import AttemptSide, blaming
 from opfarm.execution.staging import DEFAULT_QUOTA_BYTES
 from opfarm.execution.supervisor import Fence, Supervisor
+from opfarm.execution.turns import interleaving_notices, run_round_set
 from opfarm.fleet.facts import ask_facts, read_facts
 from opfarm.runtimes.base import Driver
 from opfarm.runtimes.registry import runtime_named
 from opfarm.store.database import Store
 from opfarm.transports import Endpoint
-from opfarm_protocol.conditions import SPOILING_FLAGS
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
 
@@ -61,7 +61,7 @@ def run_on_device(store: Store, spec: JobSpec, target: LeasedDevice, context: At
                 _start(store, each, device, context)
                 for each, device in zip(specs.values(), benches, strict=True)
             ]
-            context.journal.accounts = _measure(spec, sides, readiness)
+            context.journal.accounts = _measure(spec, sides, readiness, context)
         except OpfarmError:
             if not context.journal.logs:
                 benches[0].keep_system_log()
@@ -171,34 +171,25 @@ def _clean_up(supervisor: Supervisor, context: AttemptContext) -> None:
     )
 
 
-def _measure(spec: JobSpec, sides: Sequence[AttemptSide], readiness: Readiness) -> list[Account]:
-    turns: list[pacing.Turn] = []
-    while not (stopped := pacing.reason_to_stop(spec, turns)):
-        turns.append(_take_turn(sides, turns, readiness))
-    numbers = {turn.rounds[0].number for turn in pacing.counted(spec, turns)}
-    for turn in turns:
-        for done in turn.rounds:
+def _measure(
+    spec: JobSpec, sides: Sequence[AttemptSide], readiness: Readiness, context: AttemptContext
+) -> list[Account]:
+    """The job's own side comes first. Of any number of sides, the last is the baseline."""
+    sets: list[pacing.RoundSet] = []
+    while not (stopped := pacing.reason_to_stop(spec, sets)):
+        sets.append(run_round_set(sides, sets, readiness.wait(f"turn-{len(sets) + 1}"), context))
+    counted = pacing.counted(spec, sets)
+    numbers = {one.rounds[0].number for one in counted}
+    for one in sets:
+        for done in one.rounds:
             done.counted = done.number in numbers
+    for notice in interleaving_notices(counted, context.journal):
+        sides[0].warn(notice)
     for side in sides:
         side.profile()
     for index, side in enumerate(sides):
         if side.spec.sustained_s:
             readiness.wait(f"{SUSTAINED}{index}")
             side.sustain(side.spec.sustained_s)
-    return [side.account(stopped) for side in sides]
-
-
-def _take_turn(
-    sides: Sequence[AttemptSide], turns: Sequence[pacing.Turn], readiness: Readiness
-) -> pacing.Turn:
-    """One wait serves a pair, so that its two rounds lie as close together as they can."""
-    number = len(turns) + 1
-    pause = readiness.wait(f"turn-{number}")
-    ran = {index: sides[index].timed(turns, pause) for index in pacing.order_of(number, len(sides))}
-    cost_s = pause.cost_s + sum(took_s for _, took_s in ran.values())
-    turn = pacing.Turn([ran[index][0] for index in sorted(ran)], cost_s)
-    if not turn.clean:
-        for done in turn.rounds:
-            if not SPOILING_FLAGS.intersection(done.flags):
-                done.flags.append("partner")
-    return turn
+    interleaving = None if len(sides) == 1 else "rounds" if context.journal.whole_rounds else "turns"
+    return [side.account(stopped, interleaving) for side in sides]

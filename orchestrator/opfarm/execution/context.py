@@ -54,6 +54,8 @@ class Journal(Message):
     rounds: list[Round] = []
     elapsed_s: dict[str, float] = {}
     """By round, from its launch until its files were back."""
+    whole_rounds: str | None = None
+    """Why the sides do not take turns, once that is known."""
     accounts: list[Account] = []
     """The job's own, then any baseline's, once every round is done."""
     failed_rounds: list[Round] = []

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -21,7 +22,7 @@ from opfarm.execution.round_listing import (
     too_many_files,
 )
 from opfarm.execution.staging import Stager
-from opfarm.execution.supervisor import Supervisor, disk_full, is_full, runner_script
+from opfarm.execution.supervisor import Supervisor, disk_full, is_full, runner_script, shared_script
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.rounds import LOG, SPOOL, Command, Purpose, Round
 from opfarm.store import bundles
@@ -35,6 +36,20 @@ from opfarm_protocol.records import Failed, FirstInference, Loaded, Record, Samp
 MAX_ROUND_BYTES = 32 * 10**9
 _SILENCE_S = 30
 _BUSY_PAUSE_S = 0.25
+
+
+class _Intercepted(Exception):
+    def __init__(self, command: Command) -> None:
+        self.command = command
+
+
+@dataclass(frozen=True)
+class SideEnding:
+    """One side of a shared round. The journal does not have it yet."""
+
+    done: Round
+    ending: RoundEnding
+    error: OpfarmError | None
 
 
 class AttemptDevice:
@@ -66,6 +81,7 @@ class AttemptDevice:
         self._stager = Stager(supervisor, store.files, context, quota_bytes)
         self._made_on_device: dict[str, str] = {}
         self._pulled_bytes = 0
+        self._intercepted: str | None = None
 
     def stage(self, role: str, files: Sequence[FileRef]) -> str:
         return self._stager.plan(role, files)
@@ -94,8 +110,67 @@ class AttemptDevice:
         return made
 
     def run(self, name: str, purpose: Purpose, command: Command) -> Round:
-        done = self._finished(self.prefix + name) or self._run(self.prefix + name, purpose, command)
-        return done.model_copy(update={"name": name})
+        done = self._finished(self.prefix + name)
+        if done is None and name == self._intercepted:
+            raise _Intercepted(command)
+        return (done or self._run(self.prefix + name, purpose, command)).model_copy(update={"name": name})
+
+    def command_of(self, name: str, drive: Callable[[], object]) -> Command | None:
+        """Let a driver work up to the round `name`, and take its command. None if the journal has that round."""
+        self._intercepted = name
+        try:
+            drive()
+        except _Intercepted as intercepted:
+            return intercepted.command
+        finally:
+            self._intercepted = None
+        return None
+
+    def run_shared(self, name: str, sides: Sequence[tuple["AttemptDevice", Command]]) -> list[SideEnding]:
+        """Run the timed round `name` of every side at once, in turns. What ends them all is raised."""
+        shared = f"shared-{name}"
+        for device, _ in sides:
+            device.deliver()
+        script = shared_script([runner_script(command, device.cpus) for device, command in sides])
+        began = self._launch(shared, "timed", script, "taking turns")
+        spool = Spool()
+        try:
+            self._context.save()
+            after = read_aftermath(self._follow(shared, spool))
+        except (JobCancelled, OpfarmError) as interruption:
+            if isinstance(interruption, JobCancelled | DeadlineExceeded):
+                with suppress(DeviceError):
+                    self._supervisor.finish("stop")
+                    for index, (device, _) in enumerate(sides):
+                        device._salvage_side(name, f"{shared}+{index}")
+            raise
+        conditions = [file for file in self._collect(shared, after) if file.name != LOG]
+        endings = [
+            device._side_ending(name, f"{shared}+{index}", conditions)
+            for index, (device, _) in enumerate(sides)
+        ]
+        whole = RoundEnding(spool.records, False, self._rebooted(after))
+        full = is_full(after.free_bytes)
+        if full or whole.rebooted or (whole.exit and whole.exit.reason == "timeout"):
+            self._context.journal.failed_rounds += [side.done for side in endings]
+            raise disk_full(self.facts.work_dir) if full else explain(whole, "", "", ())
+        for side in endings:
+            self._context.journal.elapsed_s[side.done.name] = (time.monotonic() - began) / len(sides)
+        return endings
+
+    def _side_ending(self, name: str, folder: str, conditions: Sequence[FileRef]) -> SideEnding:
+        spool = Spool()
+        after = read_aftermath(self._follow(folder, spool, quietly=True))
+        files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(folder, after), *conditions]
+        done = Round(name=self.prefix + name, purpose="timed", files=files)
+        ending = RoundEnding(spool.records, writes_records=True, rebooted=False)
+        return SideEnding(done, ending, self._failure(done, ending, after))
+
+    def _salvage_side(self, name: str, folder: str) -> None:
+        files = [self._link.once(self._puller(folder, path)) for path in (SPOOL, LOG)]
+        self._context.journal.failed_rounds.append(
+            Round(name=self.prefix + name, purpose="timed", files=files)
+        )
 
     def overhear(self, name: str, command: Command) -> str:
         """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
@@ -110,16 +185,23 @@ class AttemptDevice:
 
     def _run(self, name: str, purpose: Purpose, command: Command) -> Round:
         done, ending, after, began = self._play(name, purpose, command)
+        if error := self._failure(done, ending, after):
+            self._context.journal.failed_rounds.append(done)
+            raise error
+        self._context.journal.elapsed_s[name] = time.monotonic() - began
+        return self._keep(done)
+
+    def _failure(self, done: Round, ending: RoundEnding, after: RoundListing) -> OpfarmError | None:
         # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
-        full = is_full(after.free_bytes)
+        if is_full(after.free_bytes):
+            return disk_full(self.facts.work_dir)
         unpinned = pinning_failure(self.cpus, ending) if self.cpus else None
-        if ending.succeeded and not (full or unpinned):
-            self._context.journal.elapsed_s[name] = time.monotonic() - began
-            return self._keep(done)
-        self._context.journal.failed_rounds.append(done)
-        if full:
-            raise disk_full(self.facts.work_dir)
-        raise unpinned or explain(ending, done.log(self.files), self._system_lines(after), self._signatures)
+        if unpinned or ending.succeeded:
+            return unpinned
+        return explain(ending, done.log(self.files), self._system_lines(after), self._signatures)
+
+    def _rebooted(self, after: RoundListing) -> bool:
+        return after.boot != (after.began_in_boot or self.facts.boot_id or after.boot)
 
     def _play(
         self, name: str, purpose: Purpose, command: Command
@@ -127,7 +209,8 @@ class AttemptDevice:
         """Run a round to its end, whatever that is. The number is when it began."""
         spool = Spool()
         self.deliver()
-        began = self._launch(name, purpose, command)
+        script = runner_script(command, None if purpose == "tool" else self.cpus)
+        began = self._launch(name, purpose, script, "loading")
         try:
             self._context.save()  # Only now, so that the device does not wait for the database.
             said = self._follow(name, spool)
@@ -135,8 +218,7 @@ class AttemptDevice:
             self._salvage(name, purpose, spool, isinstance(interruption, JobCancelled | DeadlineExceeded))
             raise
         after = read_aftermath(said)
-        rebooted = after.boot != (after.began_in_boot or self.facts.boot_id or after.boot)
-        ending = RoundEnding(spool.records, command.writes_records, rebooted)
+        ending = RoundEnding(spool.records, command.writes_records, self._rebooted(after))
         files = [self.files.add_bytes(spool.content(), SPOOL), *self._collect(name, after)]
         return Round(name=name, purpose=purpose, files=files), ending, after, began
 
@@ -161,12 +243,11 @@ class AttemptDevice:
         self._context.journal.rounds.append(done)
         return done
 
-    def _launch(self, name: str, purpose: Purpose, command: Command) -> float:
+    def _launch(self, name: str, purpose: Purpose, script: str, doing: str) -> float:
         """Returns when it began, which leaves out any wait for the device's lock."""
         sensors = self._context.journal.sensors
         sources = sensors.sources() if sensors and purpose == "timed" else []
-        cpus = None if purpose == "tool" else self.cpus
-        how = (runner_script(command, cpus), " ".join(sources), "hold" if self._hold_clocks else "")
+        how = (script, " ".join(sources), "hold" if self._hold_clocks else "")
         waited, began = False, time.monotonic()
         while (
             self._supervisor.call("launch", _folder(name), math.ceil(self._context.remaining_s), *how)
@@ -178,10 +259,10 @@ class AttemptDevice:
             self._context.progress("waiting for the device's lock")
             time.sleep(_BUSY_PAUSE_S)
             began = time.monotonic()
-        self._context.progress(f"{name}: loading")
+        self._context.progress(f"{name}: {doing}")
         return began
 
-    def _follow(self, name: str, spool: Spool) -> bytes:
+    def _follow(self, name: str, spool: Spool, *, quietly: bool = False) -> bytes:
         """Returns what the follower said besides the records."""
         counts, said = {"warmup": 0, "timed": 0}, bytearray()
 
@@ -197,7 +278,8 @@ class AttemptDevice:
 
         def on_output(chunk: bytes) -> None:
             for record in spool.feed(chunk):
-                show(record)
+                if not quietly:
+                    show(record)
             alive()
 
         def on_aside(chunk: bytes) -> None:

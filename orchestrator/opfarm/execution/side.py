@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from statistics import median
 
 from opfarm.analysis.conditions import (
@@ -18,7 +19,7 @@ from opfarm.execution import pacing
 from opfarm.execution.context import SUSTAINED, Account, AttemptContext, Pause
 from opfarm.execution.held_device import AttemptDevice
 from opfarm.runtimes.base import Driver
-from opfarm.runtimes.rounds import CONDITIONS, Loop, Round
+from opfarm.runtimes.rounds import CONDITIONS, Command, Loop, Round
 from opfarm.units import format_us
 from opfarm_protocol.base import Notice
 from opfarm_protocol.conditions import Flag, Method, RoundInfo, SustainedPoint
@@ -41,31 +42,65 @@ def blaming(prefix: str) -> Iterator[None]:
         raise
 
 
+@dataclass(frozen=True)
+class TimedRound:
+    info: RoundInfo
+    cost_s: float
+    turn_medians_ns: list[float]
+    """Empty for a whole round."""
+
+
 class AttemptSide:
     def __init__(self, driver: Driver, device: AttemptDevice, context: AttemptContext) -> None:
         self.spec = driver.spec
         self._driver = driver
-        self._device = device
+        self.device = device
         self._context = context
         self._rounds: list[RoundInfo] = []
         self._traces: list[RoundConditions] = []
+        self._inherited = {done.name for done in context.journal.rounds}
         self._first_us = 0.0
         self._sustained: list[SustainedPoint] = []
 
-    def timed(self, turns: Sequence[pacing.Turn], pause: Pause) -> tuple[RoundInfo, float]:
-        """Run the next round, and return it with the seconds that it took."""
-        loop = pacing.timed_loop(self.spec, turns, self._first_us, self._last_median_us())
-        done, cost_s = self._run(f"round-{len(turns) + 1}", loop)
-        firsts = done.records(self._device.files, FirstInference)
+    @property
+    def runs_own_program(self) -> bool:
+        return self._driver.setup.command is not None
+
+    def next_command(self, earlier: Sequence[pacing.RoundSet]) -> Command | None:
+        """What the next round would run. None if it has been run."""
+        name = pacing.round_name(earlier)
+        loop = pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us(), shared=True)
+        with blaming(self.device.prefix):
+            return self.device.command_of(name, lambda: self._driver.timed(name, loop))
+
+    def timed(self, earlier: Sequence[pacing.RoundSet], pause: Pause) -> TimedRound:
+        """Run the next round, unless the journal has it."""
+        loop = pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
+        done, cost_s = self._run(pacing.round_name(earlier), loop)
+        firsts = done.records(self.device.files, FirstInference)
         self._first_us = firsts[0].time_ns / 1000 if firsts else 0
         self._traces.append(self._trace(done))
-        self._rounds.append(info := self._judge(done, len(turns) + 1, self._traces[-1], pause))
-        figure = f"median {format_us(info.median_us)}" if info.median_us else "done"
-        self._context.log(f"{self._device.prefix}{done.name}: {', '.join([figure, *info.flags])}.")
-        return info, cost_s
+        batches = done.records(self.device.files, Samples)
+        self._rounds.append(info := self._judge(batches, len(earlier) + 1, self._traces[-1], pause))
+        turns: dict[int, list[int]] = {}
+        for batch in batches:
+            if batch.turn:
+                turns.setdefault(batch.turn, []).extend(batch.times_ns)
+        info.turns = len(turns) or None
+        return TimedRound(info, cost_s, [median(times_ns) for times_ns in turns.values()])
+
+    def log_round(self, info: RoundInfo) -> None:
+        """Unless an earlier worker ran that round."""
+        name = f"{self.device.prefix}round-{info.number}"
+        if name not in self._inherited:
+            figure = f"median {format_us(info.median_us)}" if info.median_us else "done"
+            self._context.log(f"{name}: {', '.join([figure, *info.flags])}.")
+
+    def warn(self, notice: Notice) -> None:
+        self._driver.setup.warnings.append(notice)
 
     def profile(self) -> None:
-        with blaming(self._device.prefix):
+        with blaming(self.device.prefix):
             self._driver.profile(pacing.profiled_loop(self.spec, self._last_median_us()))
             if self.spec.check_outputs:
                 self._reference()
@@ -77,7 +112,7 @@ class AttemptSide:
             budget_ms = round(1000 * (duration_s - spent_s))
             loop = Loop(iterations=_SUSTAINED_ITERATIONS, min_iterations=1, budget_ms=budget_ms)
             done, cost_s = self._run(f"{SUSTAINED}{number}", loop)
-            times_us = self._samples(done)[1]
+            times_us = _samples(done.records(self.device.files, Samples))[1]
             # After an adoption the host has seen only the end of the round, so the samples tell better.
             took_s = max(cost_s, sum(times_us) / 1e6)
             span_s = (spent_s, spent_s + took_s)
@@ -86,7 +121,7 @@ class AttemptSide:
             self._sustained += slice_run(times_us, self._trace(done).readings, span_s, slices)
             spent_s += took_s
 
-    def account(self, stopped: str) -> Account:
+    def account(self, stopped: str, interleaving: str | None) -> Account:
         held = {trace.clocks_held for trace in self._traces}
         clocks_held = held.pop() if len(held) == 1 else None
         readings = [reading for trace in self._traces for reading in trace.readings]
@@ -95,7 +130,11 @@ class AttemptSide:
         ceilings = ceilings_of(counted, self._sensors)
         return Account(
             method=Method(
-                stopped=stopped, cpus=self._device.cpus, clocks_held=clocks_held, ceilings=ceilings
+                stopped=stopped,
+                interleaving=interleaving,
+                cpus=self.device.cpus,
+                clocks_held=clocks_held,
+                ceilings=ceilings,
             ),
             rounds=self._rounds,
             conditions=as_series(readings, _SERIES_POINTS),
@@ -107,12 +146,14 @@ class AttemptSide:
         return self._context.journal.sensors or Sensors()
 
     def _run(self, name: str, loop: Loop) -> tuple[Round, float]:
-        with blaming(self._device.prefix):
+        with blaming(self.device.prefix):
             done = self._driver.timed(name, loop)
-        return done, self._context.journal.elapsed_s[self._device.prefix + name]
+        return done, self._context.journal.elapsed_s[self.device.prefix + name]
 
-    def _judge(self, done: Round, number: int, trace: RoundConditions, pause: Pause) -> RoundInfo:
-        warmup, times_us, cpus = self._samples(done)
+    def _judge(
+        self, batches: Sequence[Samples], number: int, trace: RoundConditions, pause: Pause
+    ) -> RoundInfo:
+        warmup, times_us, cpus = _samples(batches)
         drift, during = drift_of(times_us), merge_readings(trace.readings)
         flags: list[Flag | None] = ["throttled" if during.throttled else None, drift.flag if drift else None]
         return RoundInfo(
@@ -129,18 +170,11 @@ class AttemptSide:
             **during.model_dump(exclude={"time_s"}),
         )
 
-    def _samples(self, done: Round) -> tuple[int, list[float], list[int]]:
-        """The count of warm-up inferences, the timed ones in µs, and the CPUs that those ran on."""
-        batches = done.records(self._device.files, Samples)
-        timed = [time / 1000 for batch in batches if batch.phase == "timed" for time in batch.times_ns]
-        cpus = {cpu for batch in batches if batch.phase == "timed" for cpu in batch.cpus}
-        return sum(len(batch.times_ns) for batch in batches) - len(timed), timed, sorted(cpus)
-
     def _trace(self, done: Round) -> RoundConditions:
         text, file = "", done.find(CONDITIONS)
         if file and file.size_bytes <= _MOST_CONDITIONS_BYTES:
-            text = self._device.files.path(file.sha256).read_text(errors="replace")
-        return read_trace(text, self._sensors, self._device.cpus)
+            text = self.device.files.path(file.sha256).read_text(errors="replace")
+        return read_trace(text, self._sensors, self.device.cpus)
 
     def _last_median_us(self) -> float | None:
         return self._rounds[-1].median_us if self._rounds else None
@@ -151,3 +185,10 @@ class AttemptSide:
         except (ModelError, RuntimeFailure, SpecError, DeadlineExceeded) as error:
             message = f"The outputs were not compared, because the run on the CPU failed. {error.message}"
             self._driver.setup.warnings.append(Notice(code="outputs_unchecked", message=message))
+
+
+def _samples(batches: Sequence[Samples]) -> tuple[int, list[float], list[int]]:
+    """The count of warm-up inferences, the timed ones in µs, and the CPUs that those ran on."""
+    timed = [time / 1000 for batch in batches if batch.phase == "timed" for time in batch.times_ns]
+    cpus = {cpu for batch in batches if batch.phase == "timed" for cpu in batch.cpus}
+    return sum(len(batch.times_ns) for batch in batches) - len(timed), timed, sorted(cpus)

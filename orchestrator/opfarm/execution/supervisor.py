@@ -17,7 +17,8 @@ from opfarm.runtimes.rounds import Command
 from opfarm.transports.base import Completed, Transport
 
 SCRIPTS = [
-    Path(opfarm_agent.__file__).with_name(f"{name}.sh") for name in ("conditions", "clocks", "supervisor")
+    Path(opfarm_agent.__file__).with_name(f"{name}.sh")
+    for name in ("conditions", "clocks", "turns", "supervisor")
 ]
 """In the order of installing: where the last is, all are."""
 _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
@@ -159,6 +160,11 @@ def runner_script(command: Command, cpus: Sequence[int] | None = None) -> str:
     # Naming descriptor 9 makes mksh pass the device lock on.
     program = f"exec {shlex.join(command.argv)}"
     return "\n".join([*lines, f"has flock && {program} 9>&9", program])
+
+
+def shared_script(scripts: Sequence[str]) -> str:
+    """The sh that runs several `runner_script`s in turns. They load in this order."""
+    return shlex.join(["take_turns", *scripts])
 
 
 @cache

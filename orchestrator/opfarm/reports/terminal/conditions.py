@@ -17,6 +17,7 @@ _CHART_CELLS = 40
 _FLATTEST = 0.1
 """A chart spans at least this share of its top value, so that a steady run looks steady."""
 _FLAGGED_SHOWN = 6
+_INTERLEAVING = {"turns": "in turns with the other side", "rounds": "in whole rounds"}
 _STOPPED = {"precision": "until the interval was tight", "budget": "until the time budget was spent"}
 
 
@@ -30,6 +31,7 @@ def condition_figures(measured: Measurements) -> Iterator[tuple[str, Cell]]:
     ran_on = sorted({cpu for done in kept for cpu in done.ran_on_cpus or ()})
     how = joined(
         f"{len(kept)}, {_STOPPED.get(method.stopped, 'as asked')}",
+        method.interleaving and _INTERLEAVING[method.interleaving],
         left_out and f"{left_out} flagged and left out",
         busy and f"{busy} on a busy device",
         waited_s >= 0.5 and f"waited {waited_s:.0f} s",

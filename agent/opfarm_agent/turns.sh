@@ -1,0 +1,64 @@
+# Runs the sides of a comparison in one round, and lets them take turns. docs/agent.md has the protocol.
+#
+# Android's shell may not make a FIFO in its work folder. So the sides speak through one inherited pipe, and each
+# is answered through a plain file. A turn is handed over with builtins only.
+
+# The script of a shared round. Side N is a round of its own, ROUND+N, that the shared one starts and ends.
+take_turns() { # SCRIPT...
+    shared=${control##*/} sides='' side=0
+    read -r me <"$control/runner"
+    for script in "$@"; do
+        own=$control+$side
+        mkdir -p "$own" "$mine/rounds/$shared+$side" && printf '%s\n' "$script" >"$own/script" || exit 1
+        echo "$me" >"$own/supervisor" && true >"$own/turns" || exit 1
+        sides="$sides $side" side=$((side + 1))
+    done
+    {
+        for side in $sides; do run_side & done
+        wait
+    } | give_turns
+}
+
+run_side() {
+    own=$control+$side round=$mine/rounds/$shared+$side
+    export OPFARM_SIDE="$side" OPFARM_TURNS="$own/turns"
+    record_hello
+    # mksh passes on only those descriptors that the command itself names.
+    sh "$self" "$work" "$scope" "$token" "$attempt" become "$shared+$side" 6>&1
+    record_exit "$own" $?
+    true >"$own/ended"
+    # If nobody hears this, nobody would wake the others.
+    echo "$side gone" || end_runner "$control" stopped
+}
+
+give_turns() {
+    for side in $sides; do eval "state_$side=running"; done
+    for side in $sides; do hear_from "$side"; done
+    more=yes
+    while [ -n "$more" ]; do
+        more=''
+        for side in $sides; do
+            if wake "$side" waiting; then hear_from "$side" && more=yes; fi
+        done
+    done
+    # Only now, so that no side unloads while another is timed.
+    for side in $sides; do wake "$side" finished; done
+    while read -r _; do :; done
+}
+
+# Waits for a side's turn to end. It is then stopped, since a runtime's idle threads may spin.
+hear_from() { # SIDE
+    while eval "[ \$state_$1 = running ]"; do
+        read -r from state pid cpu || exit 1
+        eval "state_$from=\$state pid_$from=\$pid"
+        [ "$state" = gone ] || kill -STOP "$pid"
+    done
+    return 0
+}
+
+wake() { # SIDE STATE: fails unless it is in that state
+    eval "[ \$state_$1 = $2 ] && state_$1=running pid=\$pid_$1" || return 1
+    echo "${cpu:--1}" >>"$control+$1/turns" || end_runner "$control" stopped
+    kill -CONT "$pid"
+    return 0
+}
