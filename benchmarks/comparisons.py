@@ -6,8 +6,8 @@ Each trial is one real `farm.compare` on this machine, under the product's own s
 
     opfarm compare A B --runner native --threads 1 --level off --no-check-outputs --budget 5 --max-wait 0
 
-The model takes about 1 ms. The busy machine has a neighbour on each core, which multiplies matrices and rests, each
-for 20 to 400 ms at random. No trial is run again or left out. Run it on a machine that is otherwise idle.
+The model takes about 1 ms. The busy machine has a neighbour for each core, which multiplies matrices and
+rests, each for 20 to 400 ms at random. No trial is run again or left out. Run nothing else beside it.
 """
 
 import argparse

@@ -27,7 +27,7 @@ typedef struct {
 } span;
 
 static phase warmup, timed;
-static int64_t last_inference_ns;
+static int64_t fastest_ns = INT64_MAX;
 
 int64_t runner_now_ns(void) {
     struct timespec now;
@@ -47,7 +47,7 @@ static span infer(const runner_steps *steps) {
     int64_t began_ns = runner_now_ns();
     steps->infer(steps->state);
     int64_t ended_ns = runner_now_ns();
-    last_inference_ns = ended_ns - began_ns;
+    if (ended_ns - began_ns < fastest_ns) fastest_ns = ended_ns - began_ns;
     return (span){began_ns, ended_ns};
 }
 
@@ -82,12 +82,14 @@ static void repeat_in_turns(const runner_steps *steps) {
         int cpu = runner_await_turn("waiting");
         /* Each core has its own clock and neighbours. A pool's threads are left to the scheduler. */
         if (one_thread) runner_move_to(cpu);
-        if (last_inference_ns < LONG_INFERENCE_NS) {
+        if (fastest_ns < LONG_INFERENCE_NS) {
             infer(steps);
             if (steps->after) steps->after(steps->state);
         }
-        int64_t left = timed.at_most - done, began_ns = runner_now_ns();
-        done += repeat(steps, &(phase){"timed", left < share ? left : share, 1, TURN_MS, turn}, began_ns);
+        int64_t most = timed.at_most - done < share ? timed.at_most - done : share;
+        /* If another program takes most of the turn, half of what would have fitted is still run. */
+        int64_t least = 1 + TURN_MS * 1000000 / (2 * fastest_ns + 1), began_ns = runner_now_ns();
+        done += repeat(steps, &(phase){"timed", most, least, TURN_MS, turn}, began_ns);
         left_ns -= runner_now_ns() - began_ns;
     }
     runner_await_turn("finished");

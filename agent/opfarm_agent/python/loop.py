@@ -67,17 +67,17 @@ class TimingLoop:
         if self._keep_outputs:
             steps.write_outputs()
         steps.release_outputs()
-        _, last_ns = _repeat(steps, self._warmup, began_ns)
+        _, fastest_ns = _repeat(steps, self._warmup, began_ns, ended_ns - began_ns)
         if self._turns:
-            self._repeat_in_turns(steps, self._turns, last_ns or ended_ns - began_ns)
+            self._repeat_in_turns(steps, self._turns, fastest_ns)
         else:
-            _repeat(steps, self._timed, perf_counter_ns())
+            _repeat(steps, self._timed, perf_counter_ns(), fastest_ns)
         dma.append(dma_bytes())
         memory.append(peak_memory_bytes())
         # A driver can hold buffers that have no descriptor, so seeing none does not prove 0.
         record("memory", peak_memory_bytes=max(memory) or None, peak_dma_bytes=max(dma) or None)
 
-    def _repeat_in_turns(self, steps: Steps, turns: Turns, last_ns: int) -> None:
+    def _repeat_in_turns(self, steps: Steps, turns: Turns, fastest_ns: int) -> None:
         """The budget counts only this side's own timed inferences."""
         timed = self._timed
         turn, done, left_ns = 0, 0, timed.budget_ms * 1_000_000
@@ -88,14 +88,14 @@ class TimingLoop:
             # Each core has its own clock and neighbours. A pool's threads are left to the scheduler.
             if self._one_thread:
                 move_to(cpu)
-            if last_ns < _LONG_INFERENCE_NS:
+            if fastest_ns < _LONG_INFERENCE_NS:
                 _infer(steps)
                 steps.release_outputs()
-            burst, began_ns = (
-                _Phase("timed", min(share, timed.at_most - done), 1, _TURN_MS, turn),
-                perf_counter_ns(),
-            )
-            count, last_ns = _repeat(steps, burst, began_ns)
+            # If another program takes most of the turn, half of what would have fitted is still run.
+            least = 1 + _TURN_MS * 1_000_000 // (2 * fastest_ns + 1)
+            burst = _Phase("timed", min(share, timed.at_most - done), least, _TURN_MS, turn)
+            began_ns = perf_counter_ns()
+            count, fastest_ns = _repeat(steps, burst, began_ns, fastest_ns)
             done += count
             left_ns -= perf_counter_ns() - began_ns
         turns.wait("finished")
@@ -110,22 +110,23 @@ def _infer(steps: Steps) -> tuple[int, int]:
     return began_ns, ended_ns
 
 
-def _repeat(steps: Steps, phase: _Phase, since_ns: int) -> tuple[int, int]:
-    """Returns how many it ran, and how long the last one took."""
+def _repeat(steps: Steps, phase: _Phase, since_ns: int, fastest_ns: int) -> tuple[int, int]:
+    """Returns how many it ran, and the shortest time so far."""
     labels = {"phase": phase.name, "turn": phase.turn} if phase.turn else {"phase": phase.name}
     deadline_ns = since_ns + phase.budget_ms * 1_000_000
     flushed_ns = perf_counter_ns()
     times_ns, cpus = [], set()
-    done = began_ns = ended_ns = 0
+    done = 0
     while done < phase.at_most and (done < phase.at_least or perf_counter_ns() < deadline_ns):
         done += 1
         began_ns, ended_ns = _infer(steps)
         cpus.add(current_cpu())
         steps.release_outputs()
         times_ns.append(ended_ns - began_ns)
+        fastest_ns = min(fastest_ns, times_ns[-1])
         if len(times_ns) == _SAMPLES_PER_RECORD or ended_ns - flushed_ns >= _FLUSH_INTERVAL_NS:
             record("samples", **labels, times_ns=times_ns, cpus=sorted(cpus - {-1}))
             flushed_ns, times_ns, cpus = ended_ns, [], set()
     if times_ns:
         record("samples", **labels, times_ns=times_ns, cpus=sorted(cpus - {-1}))
-    return done, ended_ns - began_ns
+    return done, fastest_ns

@@ -26,15 +26,16 @@ class Turns:
 
         The supervisor stops this process as soon as it has read the line, so the polling lasts only a moment.
         """
+        line = b""
         with suppress(BrokenPipeError):
             os.write(_SUPERVISOR_PIPE, f"{self._side} {state} {os.getpid()} {current_cpu()}\n".encode())
             supervisor = select.poll()
             supervisor.register(_SUPERVISOR_PIPE, 0)
             while not (line := os.read(self._turns, 64)) and not supervisor.poll(1):
                 pass
-            if line:
-                return int(line)
-        fail("turns", "the supervisor no longer gives turns")
+        if not line:
+            fail("turns", "the supervisor no longer gives turns")
+        return int(line)
 
 
 def join_turns() -> Turns | None:

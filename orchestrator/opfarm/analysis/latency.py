@@ -17,6 +17,7 @@ FIRST_LOOK = 5
 # keeps 95% under any rule that sees only the spread. A rule that stops as soon as the interval excludes 1
 # would void that; one that waits for a difference of several times the interval's reach does not.
 _LEVEL, _LEVEL_PER_LOOK = 0.95, 0.98
+_INTERRUPTED = 1.5
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,17 @@ def ratio_in_turns(rounds: Sequence[RoundInfo]) -> Ratio | None:
     """From the candidate's rounds. None unless each that counts has its own ratio to the baseline."""
     ratios = [done.ratio or 0 for done in rounds if done.counted]
     return ratio_interval([1] * len(ratios), ratios)
+
+
+def turn_medians(turns: Sequence[Sequence[int]]) -> list[float]:
+    """A turn has few samples, so those that another program interrupted would often be its median.
+
+    They are told by the whole round's median, which leaves a model its slow inferences if they are the rule.
+    """
+    if not turns:
+        return []
+    limit = _INTERRUPTED * float(np.median(np.concatenate(turns)))
+    return [float(np.median([time for time in times if time <= limit] or [min(times)])) for times in turns]
 
 
 def ratio_of_turns(ratios: Sequence[float]) -> float:

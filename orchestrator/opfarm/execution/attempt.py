@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from opfarm.bundles.catalog import resolve_bundle
-from opfarm.errors import DeviceError, OpfarmError
+from opfarm.errors import DeviceError, InfrastructureError, OpfarmError, is_disk_full
 from opfarm.execution import pacing
 from opfarm.execution.connections import Connections, DeviceLink, KeptConnection
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, AttemptContext, Superseded
@@ -61,7 +61,7 @@ def run_on_device(store: Store, spec: JobSpec, target: LeasedDevice, context: At
                 _start(store, each, device, context)
                 for each, device in zip(specs.values(), benches, strict=True)
             ]
-            context.journal.accounts = _measure(spec, sides, readiness, context)
+            context.journal.accounts = _measure(store, spec, sides, readiness, context)
         except OpfarmError:
             if not context.journal.logs:
                 benches[0].keep_system_log()
@@ -142,6 +142,10 @@ def _held(target: LeasedDevice, context: AttemptContext) -> Iterator[tuple[Super
     except Superseded:
         supervisor = None
         raise
+    except (OSError, InfrastructureError) as error:
+        if is_disk_full(error):  # The attempt goes on from here once the host has room.
+            supervisor = None
+        raise
     finally:
         with closing(link):
             if supervisor is not None:
@@ -172,7 +176,7 @@ def _clean_up(supervisor: Supervisor, context: AttemptContext) -> None:
 
 
 def _measure(
-    spec: JobSpec, sides: Sequence[AttemptSide], readiness: Readiness, context: AttemptContext
+    store: Store, spec: JobSpec, sides: Sequence[AttemptSide], readiness: Readiness, context: AttemptContext
 ) -> list[Account]:
     """The job's own side comes first. Of any number of sides, the last is the baseline."""
     sets: list[pacing.RoundSet] = []
@@ -186,7 +190,7 @@ def _measure(
     for notice in interleaving_notices(counted, context.journal):
         sides[0].warn(notice)
     for side in sides:
-        side.profile()
+        side.profile(store)
     for index, side in enumerate(sides):
         if side.spec.sustained_s:
             readiness.wait(f"{SUSTAINED}{index}")

@@ -116,7 +116,7 @@ class AttemptDevice:
         return (done or self._run(self.prefix + name, purpose, command)).model_copy(update={"name": name})
 
     def command_of(self, name: str, drive: Callable[[], object]) -> Command | None:
-        """Let a driver work up to the round `name`, and take its command. None if the journal has that round."""
+        """Let a driver work up to the round `name`, and take its command. None if that round is done."""
         self._intercepted = name
         try:
             drive()

@@ -18,7 +18,7 @@ _WARMUP, _WARMUP_MS = 5000, 150
 _WARMUP_GROWTH, _MOST_GROWTHS = 4, 3
 _ITERATIONS, _MIN_ITERATIONS, _BUDGET_MS = 1000, 2, 250
 _SHARED_WARMUP_MS, _SHARED_BUDGET_MS = 30, 100
-"""Sides that take turns differ mostly by their processes, so many short rounds tell more than a few long ones."""
+"""In turns, what noise is left is mostly the processes' own, so many short rounds tell the most."""
 _SETTLED = 5
 """A difference this many times its interval's reach is settled."""
 _SLOW_MODEL_S = 1

@@ -13,13 +13,16 @@ from opfarm.analysis.conditions import (
     merge_readings,
     read_trace,
 )
+from opfarm.analysis.latency import turn_medians
 from opfarm.analysis.steadiness import drift_of, slice_run
-from opfarm.errors import DeadlineExceeded, ModelError, OpfarmError, RuntimeFailure, SpecError
+from opfarm.errors import OpfarmError
 from opfarm.execution import pacing
 from opfarm.execution.context import SUSTAINED, Account, AttemptContext, Pause
 from opfarm.execution.held_device import AttemptDevice
+from opfarm.execution.output_rounds import run_output_rounds
 from opfarm.runtimes.base import Driver
 from opfarm.runtimes.rounds import CONDITIONS, Command, Loop, Round
+from opfarm.store.database import Store
 from opfarm.units import format_us
 from opfarm_protocol.base import Notice
 from opfarm_protocol.conditions import Flag, Method, RoundInfo, SustainedPoint
@@ -57,6 +60,7 @@ class AttemptSide:
         self.device = device
         self._context = context
         self._rounds: list[RoundInfo] = []
+        self._timed: list[Round] = []
         self._traces: list[RoundConditions] = []
         self._inherited = {done.name for done in context.journal.rounds}
         self._first_us = 0.0
@@ -77,6 +81,7 @@ class AttemptSide:
         """Run the next round, unless the journal has it."""
         loop = pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
         done, cost_s = self._run(pacing.round_name(earlier), loop)
+        self._timed.append(done)
         firsts = done.records(self.device.files, FirstInference)
         self._first_us = firsts[0].time_ns / 1000 if firsts else 0
         self._traces.append(self._trace(done))
@@ -87,7 +92,7 @@ class AttemptSide:
             if batch.turn:
                 turns.setdefault(batch.turn, []).extend(batch.times_ns)
         info.turns = len(turns) or None
-        return TimedRound(info, cost_s, [median(times_ns) for times_ns in turns.values()])
+        return TimedRound(info, cost_s, turn_medians(list(turns.values())))
 
     def log_round(self, info: RoundInfo) -> None:
         """Unless an earlier worker ran that round."""
@@ -99,11 +104,10 @@ class AttemptSide:
     def warn(self, notice: Notice) -> None:
         self._driver.setup.warnings.append(notice)
 
-    def profile(self) -> None:
+    def profile(self, store: Store) -> None:
         with blaming(self.device.prefix):
             self._driver.profile(pacing.profiled_loop(self.spec, self._last_median_us()))
-            if self.spec.check_outputs:
-                self._reference()
+            run_output_rounds(self._driver, self._timed[0], store, self._context.log)
 
     def sustain(self, duration_s: float) -> None:
         number, spent_s = 0, 0.0
@@ -178,13 +182,6 @@ class AttemptSide:
 
     def _last_median_us(self) -> float | None:
         return self._rounds[-1].median_us if self._rounds else None
-
-    def _reference(self) -> None:
-        try:
-            self._driver.reference()
-        except (ModelError, RuntimeFailure, SpecError, DeadlineExceeded) as error:
-            message = f"The outputs were not compared, because the run on the CPU failed. {error.message}"
-            self._driver.setup.warnings.append(Notice(code="outputs_unchecked", message=message))
 
 
 def _samples(batches: Sequence[Samples]) -> tuple[int, list[float], list[int]]:

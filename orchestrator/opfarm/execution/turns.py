@@ -40,7 +40,7 @@ def run_round_set(
 
 
 def judge_together(rounds: Sequence[TimedRound]) -> None:
-    """Give each round its ratio to the last, and keep only the flags of noise that the sides did not share."""
+    """Give each round its ratio to the last, and drop the flags of noise that all the sides shared."""
     *others, baseline = rounds
     if others and all(done.turn_medians_ns and min(done.turn_medians_ns) > 0 for done in rounds):
         parted = False
@@ -108,7 +108,7 @@ def _try_sharing(
 
 
 def _may_be_crowded(ended: SideEnding, *, first: bool) -> bool:
-    """A lack of room shows as a kill, or before the first turn. A whole round then tells whether it was that."""
+    """A lack of room shows as a kill, or before the first turn. A whole round then tells if it was."""
     exited = ended.ending.exit
     killed = exited is not None and exited.code > 128 and exited.code % 128 == _SIGKILL
     return killed or (first and not _took_turns(ended))

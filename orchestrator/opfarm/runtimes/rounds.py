@@ -10,10 +10,10 @@ from opfarm.formats.source import Source
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import FileRef, Message, Notice
 from opfarm_protocol.records import KINDS, Record, parse_record
-from opfarm_protocol.result import RuntimeInfo
+from opfarm_protocol.result import LayerCheck, RuntimeInfo
 from opfarm_protocol.spec import InputSpec
 
-Purpose = Literal["compile", "timed", "profile", "reference", "tool"]
+Purpose = Literal["compile", "timed", "profile", "reference", "layers", "tool"]
 SPOOL = "records.jsonl"
 LOG = "log.txt"
 CONDITIONS = "conditions"
@@ -70,6 +70,7 @@ class Setup(Message):
     """The profiler could not be turned off in the timed rounds."""
     command: dict[str, Any] | None = None
     """How to read the rounds of a bundle's own program."""
+    layers: list[LayerCheck] = []
     warnings: list[Notice] = []
 
 
