@@ -118,7 +118,7 @@ def test_a_job_that_waits_says_why(sim):
     def reason(selector):
         return sim.jobs.show(sim.submit(selector)).waiting_for.removeprefix("a device: ")
 
-    assert reason("busy") == f"busy is running ada's job {running}; 1 job is ahead of it"
+    assert reason("busy") == f"busy is running ada's job {running}; 2 jobs are ahead of it"
     assert reason("drained").endswith(": new image)")
     assert reason("held") == "held is reserved by bob until 2027-01-15 09:00 UTC (driver bug)"
     assert reason("sick") == "sick is quarantined (It does not answer.)"

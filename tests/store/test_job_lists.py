@@ -5,7 +5,9 @@ from itertools import combinations
 from sqlalchemy import insert
 
 from opfarm.store.job_lists import newest_jobs
+from opfarm.store.jobs import find_job, short_result
 from opfarm.store.tables import JobRow
+from tests.sweeps.nights import Nights, measured
 
 COLUMNS = {"model": "model_name", "device": "device_name", "owner": "owner", "statuses": "status"}
 
@@ -47,3 +49,18 @@ def test_two_common_filters_that_no_job_passes_read_none_of_their_jobs(sqlite_st
             assert not newest_jobs(session, limit=50, **filters(**{one: "a", other: "b"}))
 
     assert 0 < len(steps) < count / 2, "SQLite takes several steps for each row that it reads"
+
+
+def test_a_list_has_a_jobs_fallbacks_and_outputs_also_where_the_first_release_stored_them(sqlite_store):
+    nights = Nights(sqlite_store)
+    new, old = (nights.run(measured(fallbacks=["erf1", "erf2"])).cells[0].job for _ in range(2))
+    with sqlite_store.write() as session:
+        row = find_job(session, old)
+        stored = {**row.summary, **row.detail}
+        row.detail = {**row.detail, "fallbacks": stored["fallbacks"], "outputs": stored["outputs"]}
+        row.summary = {name: value for name, value in row.summary.items() if name not in row.detail}
+
+    with sqlite_store.read() as session:
+        for listed in (short_result(find_job(session, job)) for job in (new, old)):
+            assert [one.name for one in (*listed.fallbacks, *listed.outputs)] == ["erf1", "erf2", "y"]
+            assert listed.ops == []

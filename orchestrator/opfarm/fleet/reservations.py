@@ -70,10 +70,16 @@ def prolong(store: Store, name: str, duration_s: float, user: str) -> None:
             device.reserved_until = max(device.reserved_until or at, at + duration_s)
 
 
-def release(store: Store, name: str, force: bool, user: str) -> Device:
+def release(store: Store, name: str, force: bool, user: str, holder: str | None = None) -> Device:
+    """With `holder`, only that user's reservation is ended."""
     with store.write() as session:
         device = find_device(session, name)
         expire_reservation(session, device, now(session))
+        if holder is not None and device.reserved_by not in (None, holder):
+            raise SpecError(
+                f"{device.name} is now reserved by {device.reserved_by}, not by {holder}.",
+                "Nothing was released.",
+            )
         if device.reserved_by not in (None, user) and not force:
             raise SpecError(
                 f"{device.name} is reserved by {device.reserved_by}, not by you.", "Add --force to end that."

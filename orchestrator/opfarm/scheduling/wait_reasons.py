@@ -1,11 +1,12 @@
 """Why a job is waiting."""
 
-from collections.abc import Sequence
+from collections import deque
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from opfarm.fleet.reservations import absence, obstacle
+from opfarm.scheduling.dispatch import Head, next_turn, take_turn
 from opfarm.scheduling.presence import live_hosts
 from opfarm.store.database import now
 from opfarm.store.tables import AttemptRow, DeviceRow, JobRow, LaneRow, LeaseRow, RouteRow
@@ -33,7 +34,11 @@ def waiting_reason(session: Session, job: JobRow) -> str | None:
     if len(named) == _NAMED_AT_MOST:
         more = (session.scalar(select(func.count()).where(RouteRow.lane_id == lane.id)) or 0) - len(named)
         parts += [f"and {more:,} more"] if more else []
-    if ahead := _jobs_ahead(session, job, lane, named):
+    at = now(session)
+    device = min(
+        named, key=lambda one: bool(obstacle(one, lane.owner, at) or absence(one, hosts)), default=None
+    )
+    if device and (ahead := _jobs_ahead(session, job, lane, device)):
         count = f"over {_COUNTED_AT_MOST:,}" if ahead > _COUNTED_AT_MOST else f"{ahead:,}"
         parts.append(f"{count} {'job is' if ahead == 1 else 'jobs are'} ahead of it")
     return f"a device: {'; '.join(parts)}"
@@ -59,13 +64,36 @@ def _state(session: Session, lane: LaneRow, device: DeviceRow, hosts: set[str]) 
     return f"{device.name} is free, but no farm is up (`opfarm up`, or `opfarm job wait`)"
 
 
-def _jobs_ahead(session: Session, job: JobRow, lane: LaneRow, devices: Sequence[DeviceRow]) -> int:
-    """Those before it in its lane, and those of a higher priority that want its first device."""
-    rivals = select(LaneRow.id).join(RouteRow).where(RouteRow.device_id.in_([d.id for d in devices[:1]]))
-    higher = select(JobRow.number).where(JobRow.lane_id.in_(rivals.where(LaneRow.priority > lane.priority)))
-    earlier = select(JobRow.number).where(JobRow.lane_id == lane.id, JobRow.number < job.number)
-    return _count(session, higher) + _count(session, earlier)
+def _jobs_ahead(session: Session, job: JobRow, lane: LaneRow, device: DeviceRow) -> int:
+    """A job that is held back waits with all the others. One that is not passes those that are."""
+    held = _is_held(session, lane, device)
+    orders = session.info.setdefault("orders", {})  # A list asks about many jobs of one device.
+    if (device.id, held) not in orders:
+        routed = session.scalars(select(LaneRow).join(RouteRow).where(RouteRow.device_id == device.id))
+        rivals = [one for one in routed.all() if held or not _is_held(session, one, device)]
+        orders[device.id, held] = _coming_order(session, device, rivals)
+    order: list[int] = orders[device.id, held]
+    return order.index(job.number) if job.number in order else len(order)
 
 
-def _count(session: Session, query: Select[int]) -> int:
-    return session.scalar(select(func.count()).select_from(query.limit(_COUNTED_AT_MOST + 1).subquery())) or 0
+def _is_held(session: Session, lane: LaneRow, device: DeviceRow) -> bool:
+    return bool(obstacle(device, lane.owner, now(session), is_check=lane.kind != "run"))
+
+
+def _coming_order(session: Session, device: DeviceRow, lanes: list[LaneRow]) -> list[int]:
+    """Dispatch's own rules, played out on copies, as if no time passed and no other device took a job."""
+    moment, order = now(session), list[int]()
+    stand_in = DeviceRow(turns=device.turns, streak=device.streak)
+    oldest = select(JobRow.number).order_by(JobRow.number).limit(_COUNTED_AT_MOST + 1)
+    left = {
+        LaneRow(owner=lane.owner, priority=lane.priority, passed_since=lane.passed_since): deque(
+            session.scalars(oldest.filter_by(lane_id=lane.id))
+        )
+        for lane in lanes
+    }
+    while len(order) <= _COUNTED_AT_MOST and any(left.values()):
+        heads = [Head(lane, numbers[0]) for lane, numbers in left.items() if numbers]
+        winner = next_turn(stand_in, heads, moment)
+        take_turn(stand_in, winner, heads, moment)
+        order.append(left[winner.lane].popleft())
+    return order

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from opfarm.store.jobs import find_job
 from opfarm.store.tables.jobs import FILTER_PAIRS, JobLabelRow, JobRow, label_digest
@@ -11,6 +11,8 @@ from opfarm.store.tables.jobs import FILTER_PAIRS, JobLabelRow, JobRow, label_di
 _Numbers = Select[int]
 """Of the jobs that pass one filter."""
 _SAMPLE = 200
+Names = str | list[str]
+"""One name, or any of several."""
 
 
 def newest_jobs(
@@ -18,10 +20,10 @@ def newest_jobs(
     *,
     limit: int,
     statuses: Sequence[str] = (),
-    model: str | None = None,
-    device: str | None = None,
+    model: Names | None = None,
+    device: Names | None = None,
     owner: str | None = None,
-    sweep: str | None = None,
+    sweep: Names | None = None,
     labels: Mapping[str, str] = {},
     interleaved: bool | None = None,
     before: str | None = None,
@@ -40,6 +42,12 @@ def newest_jobs(
     return session.scalars(page.order_by(JobRow.number.desc())).all()
 
 
+def names_containing(session: Session, column: InstrumentedAttribute[str | None], part: str) -> list[str]:
+    """The values of an indexed column that hold this text, in any case."""
+    names = session.scalars(select(column).distinct())
+    return [name for name in names if name and part.casefold() in name.casefold()]
+
+
 def _by_index(columns: Mapping[str, object]) -> list[_Numbers]:
     """Filters that together test every column, and of which each is one index."""
     pairs = [pair for pair in FILTER_PAIRS if set(pair) <= set(columns)]
@@ -48,7 +56,12 @@ def _by_index(columns: Mapping[str, object]) -> list[_Numbers]:
 
 
 def _having(**columns: object) -> _Numbers:
-    return select(aliased(JobRow).number).filter_by(kind="run", **columns)
+    job = aliased(JobRow)
+    tests = [
+        getattr(job, column).in_(value) if isinstance(value, list) else getattr(job, column) == value
+        for column, value in columns.items()
+    ]
+    return select(job.number).where(job.kind == "run", *tests)
 
 
 def _labelled(key: str, value: str) -> _Numbers:

@@ -19,6 +19,7 @@ from opfarm_protocol.spec import JobSpec
 ENDED = ("succeeded", "failed", "cancelled")
 _SHORTEST_PREFIX = 4
 _BATCH = 500
+_ONCE_LONG = ("fallbacks", "outputs")
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,17 @@ def events_of(session: Session, job_id: str, after: int = 0) -> list[Event]:
 
 
 def short_result(job: JobRow) -> Result:
-    """With the long fields left empty."""
-    return Result.model_validate(_short_fields(job))
+    """With the long fields left empty, and named in `omitted`."""
+    fields = _short_fields(job)
+    if job.finished_at and "fallbacks" not in fields:  # Release 0.1.0 kept these among the long ones.
+        fields |= {name: value for name, value in (job.detail or {}).items() if name in _ONCE_LONG}
+    return Result.model_validate({**fields, "omitted": [*LONG_FIELDS, "latency_us.rounds"]})
 
 
 def full_result(session: Session, job: JobRow, files: FileStore) -> Result:
     fields = _short_fields(job) | (job.detail or {})
     if fields.get("latency_us"):
         fields["latency_us"] = {**fields["latency_us"], "rounds": fields.pop("samples", [])}
-    fields["inputs"] = [InputInfo.model_validate(given) for given in (job.spec or {}).get("inputs", [])]
     fields["artifacts"] = artifacts_of(session, job, files)
     return Result.model_validate(fields)
 
@@ -135,6 +138,7 @@ def _short_fields(job: JobRow) -> Document:
     times = {name: getattr(job, name) for name in ("submitted_at", "started_at", "finished_at")}
     return {
         **(job.summary or {}),
+        "inputs": [InputInfo.model_validate(given) for given in (job.spec or {}).get("inputs", [])],
         **{name: getattr(job, name) for name in plain},
         **{name: moment(seconds) for name, seconds in times.items() if seconds is not None},
     }

@@ -172,12 +172,14 @@ def reserve_device(store: Store, caller: Caller, body: NewReservation) -> Device
 
 
 @operation("POST", "/devices/{device}/release", "user", repeatable=True)
-def release_device(store: Store, caller: Caller, device: str, force: bool = False) -> Device:
-    """End the caller's reservation. With `force`, an admin ends anyone's."""
+def release_device(
+    store: Store, caller: Caller, device: str, force: bool = False, holder: str | None = None
+) -> Device:
+    """End the caller's reservation. With `force`, an admin ends anyone's, or only that of `holder`."""
     found = inventory.show_device(store, device)
     if found.reservation:
         check_owner(caller, found.reservation.holder, f"The reservation of {found.name}")
-    return reservations.release(store, device, force and caller.may("admin"), caller.name)
+    return reservations.release(store, device, force and caller.may("admin"), caller.name, holder)
 
 
 @operation("POST", "/devices/drain", "admin", repeatable=True)
