@@ -18,7 +18,7 @@ def candidate(ratio, spread=0.001, **more):
 @pytest.fixture
 def nights(sqlite_store):
     made = Nights(sqlite_store)
-    made.run(measured(), cells=[cell(), cell("other")])
+    made.run(measured(), cells=[cell(version="main"), cell("other", version="main")])
     return made
 
 

@@ -46,11 +46,17 @@ class Series:
     metric: Metric = LATENCY
     open_changes: Sequence[Change] = ()
     """Reported, and neither accepted nor recovered. Their indices refer to `nights`."""
+    accepted: Sequence[Change] = ()
+    """The nights before each are scaled by it, so they still tell the noise and are no step."""
 
     @cached_property
     def measured(self) -> tuple[list[int], Floats]:
         """The indices of the nights with a value, and the logarithm of its first run's badness."""
-        return logarithms((night.value for night in self.nights), self.metric.badness)
+        places, logs = logarithms((night.value for night in self.nights), self.metric.badness)
+        return places, logs + [self._lift(index) for index in places]
+
+    def _lift(self, index: int) -> float:
+        return sum(math.log(change.ratio) for change in self.accepted if index < change.index)
 
     @cached_property
     def own_noise(self) -> float:
@@ -59,7 +65,7 @@ class Series:
     def runs(self, index: int) -> list[float]:
         night = self.nights[index]
         logs = (logarithm(value, index, self.metric.badness) for value in (night.value, *night.reruns))
-        return [log for log in logs if log is not None]
+        return [log + self._lift(index) for log in logs if log is not None]
 
     def levels(self, noise: float) -> Floats:
         """One logarithm for each measured night: the mean of its runs, less those that spiked."""

@@ -68,7 +68,7 @@ class Sweeps:
         With `baseline` ("LABEL=VALUE") it is a gate, which fails above `fail_above` (0.03 is 3%).
         """
         gate = _gate(baseline, fail_above)
-        new = operations.NewSweep(plan=self._plan(path, labels), gate=gate)
+        new = operations.NewSweep(plan=self._plan(path, labels, gate=gate is not None), gate=gate)
         return self._link.call(operations.start_sweep, new)
 
     def resume(self, sweep: str, path: PathLike | None = None) -> Started:
@@ -164,11 +164,19 @@ class Sweeps:
         wanted = {"series": series, "model": model, "device": device, "configuration": configuration}
         return self._link.call(operations.accept_changes, operations.Acceptance.of(**wanted, all=all))
 
-    def _plan(self, path: PathLike, labels: Mapping[str, str]) -> Plan:
+    def accept_finding(self, finding: str) -> Finding:
+        """Accept one open finding by its `id`. Refused if it has changed since it was given that id."""
+        return self._link.call(operations.accept_finding, finding)
+
+    def undo_accept(self, finding: str) -> Finding:
+        """Open an accepted finding again, by its `id`."""
+        return self._link.call(operations.undo_acceptance, finding)
+
+    def _plan(self, path: PathLike, labels: Mapping[str, str], *, gate: bool = False) -> Plan:
         from opfarm.sweeps.expansion.planner import plan_sweep
 
         devices, bundles = Devices(self._link).list(), Bundles(self._link).list()
-        return plan_sweep(Path(path), devices, bundles, self._link.files, labels)
+        return plan_sweep(Path(path), devices, bundles, self._link.files, labels, gate=gate)
 
 
 def _gate(baseline: str | None, fail_above: float | None) -> Gate | None:

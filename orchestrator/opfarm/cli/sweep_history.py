@@ -22,22 +22,35 @@ _series_options = stacked(
 @click.command()
 @_series_options
 @click.option("--all", "everything", is_flag=True, help="Every open regression.")
+@click.option(
+    "--finding", metavar="ID", help="Only this one, and only if it has not changed since you saw it."
+)
+@click.option("--undo", metavar="ID", help="Open this accepted finding again.")
 @json_option
-def accept(everything: bool, as_json: bool, **wanted: Any) -> None:
-    """Make open regressions the new baseline. SERIES is an id from `sweep history`.
+def accept(everything: bool, finding: str | None, undo: str | None, as_json: bool, **wanted: Any) -> None:
+    """Make open regressions the new baseline. `sweep history` gives each SERIES and ID.
 
     \b
     Example:
+      opfarm sweep accept --finding 12-latency-9-14
       opfarm sweep accept --model resnet50 --device rb3
     """
     from opfarm.reports.terminal.sweeps import render_accepted
 
-    if everything == any(value is not None for value in wanted.values()):
+    filtered = any(value is not None for value in wanted.values())
+    if sum((everything, filtered, finding is not None, undo is not None)) != 1:
         raise click.UsageError(
-            "Say what to accept: either --all, or SERIES, --model, --device, --configuration."
+            "Say what to accept: either --finding, or --all, or SERIES, --model, --device, --configuration."
+            " --undo goes alone."
         )
-    accepted = open_farm().sweeps.accept(**wanted, all=everything)
-    show(accepted, as_json, lambda: render_accepted(accepted))
+    sweeps = open_farm().sweeps
+    if undo is not None:
+        found = [sweeps.undo_accept(undo)]
+    elif finding is not None:
+        found = [sweeps.accept_finding(finding)]
+    else:
+        found = sweeps.accept(**wanted, all=everything)
+    show(found, as_json, lambda: render_accepted(found))
 
 
 @click.command()

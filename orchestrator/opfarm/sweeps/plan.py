@@ -29,7 +29,7 @@ class Budgets(MetricValues):
             raise ValueError(f"the budget for {wrong[0]} is out of range")
         return self
 
-    def on(self, backend: str) -> Self:
+    def on(self, backend: str | None) -> Self:
         lifted = {metric.field: None for metric in METRICS.values() if metric.against_cpu}
         return self.model_copy(update=lifted) if backend in ("cpu", "cpuref") else self
 

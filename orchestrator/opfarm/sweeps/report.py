@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from opfarm_protocol.base import Message
+from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.metrics import MetricField, MetricKey, MetricValues
-from opfarm_protocol.result import JobError
+from opfarm_protocol.result import JobError, OutputCheck
 
 SweepStatus = Literal["running", "finished", "cancelled"]
-FindingKind = MetricKey | Literal["wrong_output", "failure"]
+FindingKind = MetricKey | Literal["wrong_output", "changed_output", "failure"]
 
 
 class Gate(Message):
@@ -31,7 +31,7 @@ class Origin(Message):
 class Mark(Message):
     """What is different from a point of a history on."""
 
-    kind: Literal["model", "bundle", "options", "clocks", "environment", "accepted"]
+    kind: Literal["model", "bundle", "options", "inputs", "reference", "clocks", "environment", "accepted"]
     message: str
 
 
@@ -44,7 +44,14 @@ class Culprit(Message):
     """Such as `new, 3.10 ms`."""
 
 
+class Accepted(Message):
+    by: str
+    at: datetime
+
+
 class Finding(Message):
+    id: str | None = None
+    """Names it as it stood, to accept it or to undo that. It changes with its figures. A gate's has none."""
     model: str
     device: str
     configuration: str
@@ -66,6 +73,9 @@ class Finding(Message):
     job: str | None = None
     previous_job: str | None = None
     emulated: bool = False
+    cause: Literal["files", "device"] | None = None
+    """Of a slowdown. `files`: the earlier ones were faster in the same job. `device`: not the files."""
+    accepted: Accepted | None = None
 
 
 class BudgetCheck(Message):
@@ -76,10 +86,16 @@ class BudgetCheck(Message):
 
 
 class GateCheck(Message):
-    verdict: Literal["passed", "slower", "too_noisy", "no_baseline"]
+    verdict: Literal["passed", "unchanged", "slower", "too_noisy", "no_baseline"]
     ratio: float | None = None
     ci95: tuple[float, float] | None = None
     baseline_latency_us: float | None = None
+    outputs: list[OutputCheck] = []
+    """This side's against the baseline's. Empty where they could not be compared."""
+
+    @property
+    def changed_outputs(self) -> list[OutputCheck]:
+        return [check for check in self.outputs if check.verdict in ("mismatch", "non_finite")]
 
 
 class CellReport(MetricValues):
@@ -94,6 +110,8 @@ class CellReport(MetricValues):
     error: JobError | None = None
     job: str | None = None
     reruns: list[str] = []
+    duration_s: float | None = None
+    """How long its job ran."""
     ci95: tuple[float, float] | None = None
     emulated: bool = False
     ratio: float | None = None
@@ -105,6 +123,8 @@ class CellReport(MetricValues):
     budgets: list[BudgetCheck] = []
     gate: GateCheck | None = None
     findings: list[Finding] = []
+    warnings: list[Notice] = []
+    """Those of its job that bear on a figure."""
     notes: list[str] = []
 
 

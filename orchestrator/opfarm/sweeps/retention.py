@@ -10,7 +10,7 @@ from opfarm.store.tables.sweeps import CellRow, PointRow, SeriesRow, SweepRow
 
 
 def files_in_use(session: Session) -> set[str]:
-    """Those of running sweeps, and of each history's latest measured point, which a gate may run again."""
+    """Those of running sweeps, and of each history's latest measured point, which may be run again."""
     running = select(CellRow.spec).join(SweepRow).where(SweepRow.status == "running")
     latest = (
         select(PointRow.cell)

@@ -1,18 +1,23 @@
 """What a report says, in plain text and in order, so that every format says the same."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from opfarm.sweeps.report import BudgetCheck, CellReport, Finding, GateCheck, Origin, SweepReport
 from opfarm.units import format_metric, format_ratio
 from opfarm_protocol.metrics import METRICS, Metric
+from opfarm_protocol.result import OutputCheck
 
 Tone = Literal["bad", "warn", "good", "plain"]
 
 _NAMED_AT_MOST = 3
 _DIGEST_ENTRIES = 5
+_CAUSES = {
+    "files": "It was measured against the earlier files, in interleaved rounds of one job.",
+    "device": "Neither the model nor the runtime is the cause, so the device or its surroundings moved.",
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class ReportLine:
     subject: str
     text: str
     details: list[str] = field(default_factory=list)
+    about: Sequence[Finding | CellReport] = ()
+    """What the line tells of, so that a page can link to it."""
 
 
 @dataclass(frozen=True)
@@ -34,21 +41,23 @@ def sections(report: SweepReport) -> list[ReportSection]:
     cells = report.cells
     missed = [ReportLine(f"{slot.slot:%Y-%m-%d %H:%M} UTC", slot.reason) for slot in report.missed]
     every = [
-        ReportSection(
-            "Got worse", "bad", [finding_entry(f) for f in report.regressions if f.kind != "failure"]
-        ),
-        ReportSection(
-            "New failures", "bad", [finding_entry(f) for f in report.regressions if f.kind == "failure"]
+        *(
+            ReportSection(
+                name, "bad", [finding_entry(f) for f in report.regressions if _section_of(f) == name]
+            )
+            for name in ("Got worse", "Wrong outputs", "New failures")
         ),
         ReportSection("Broken budgets", "bad", _per_cell(cells, broken_budgets)),
         ReportSection(
             "Failed", "bad", _by_cause(c for c in cells if c.status == "failed" and not _is_told(c))
         ),
+        ReportSection("Outputs differ", "warn", _per_cell(cells, output_changes)),
         ReportSection("Undecided", "warn", _per_cell(cells, lambda cell: doubts(cell, report))),
         ReportSection("Holes", "warn", _by_cause(cell for cell in cells if cell.status == "hole")),
         ReportSection("Missed slots", "warn", missed),
         ReportSection("Still open", "warn", [finding_entry(finding) for finding in report.still_open]),
         ReportSection("Got better", "good", [finding_entry(finding) for finding in report.improvements]),
+        ReportSection("Warnings", "warn", _per_cell(cells, job_warnings)),
         ReportSection(
             "Notes", "plain", _per_cell(cells, _remarks) + [ReportLine(report.name, n) for n in report.notes]
         ),
@@ -56,22 +65,35 @@ def sections(report: SweepReport) -> list[ReportSection]:
     return [section for section in every if section.entries]
 
 
+def headline_counts(report: SweepReport) -> dict[str, str]:
+    """The headline's parts, by the title of the section that each counts."""
+    cells, new = report.cells, Counter(map(_section_of, report.regressions))
+    counts = {
+        "Got worse": (new["Got worse"], "regression", "regressions"),
+        "Wrong outputs": (new["Wrong outputs"], "cell with wrong outputs", "cells with wrong outputs"),
+        "New failures": (new["New failures"], "new failure", "new failures"),
+        "Broken budgets": (sum(len(broken_budgets(c)) for c in cells), "broken budget", "broken budgets"),
+        "Failed": (report.counts.get("failed", 0) - new["New failures"], "failed", "failed"),
+        "Outputs differ": (
+            sum(len(output_changes(c)) for c in cells),
+            "cell whose outputs differ",
+            "cells whose outputs differ",
+        ),
+        "Undecided": (sum(bool(doubts(cell, report)) for cell in cells), "undecided", "undecided"),
+        "Holes": (report.counts.get("hole", 0), "hole", "holes"),
+        "Missed slots": (len(report.missed), "missed slot", "missed slots"),
+        "Still open": (len(report.still_open), "still open", "still open"),
+        "Got better": (len(report.improvements), "improvement", "improvements"),
+    }
+    return {name: f"{n:,} {one if n == 1 else many}" for name, (n, one, many) in counts.items() if n}
+
+
 def headline(report: SweepReport) -> str:
-    failures = sum(finding.kind == "failure" for finding in report.regressions)
-    counts = (
-        (len(report.regressions) - failures, "regression", "regressions"),
-        (failures, "new failure", "new failures"),
-        (sum(len(broken_budgets(cell)) for cell in report.cells), "broken budget", "broken budgets"),
-        (report.counts.get("failed", 0) - failures, "failed", "failed"),
-        (sum(bool(doubts(cell, report)) for cell in report.cells), "undecided", "undecided"),
-        (report.counts.get("hole", 0), "hole", "holes"),
-        (len(report.missed), "missed slot", "missed slots"),
-        (len(report.still_open), "still open", "still open"),
-        (len(report.improvements), "improvement", "improvements"),
-    )
-    parts = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]
+    parts = list(headline_counts(report).values())
     if report.exit_code == 0 and not report.gate:
         parts.insert(0, "nothing got worse")
+    if accepted := sum(bool(finding.accepted) for finding in (*report.regressions, *report.still_open)):
+        parts.append(f"{accepted:,} since accepted")
     measured = f"{report.counts.get('measured', 0):,} of {len(report.cells):,} cells measured"
     text = "; ".join(filter(None, (_standing(report), ", ".join(parts), measured)))
     return text[0].upper() + text[1:]
@@ -86,7 +108,7 @@ def digest(report: SweepReport) -> str:
     """Short enough for a chat. What was told before is only counted."""
     lines = [f"{title(report)}: {report.headline}."]
     for section in sections(report):
-        if section.title not in ("Still open", "Notes"):
+        if section.title not in ("Still open", "Warnings", "Notes"):
             lines.append(f"{section.title}:")
             for entry in section.entries[:_DIGEST_ENTRIES]:
                 lines += [f"• {entry.subject}: {entry.text}", *(f"    {line}" for line in entry.details[:2])]
@@ -106,13 +128,17 @@ def finding_entry(finding: Finding) -> ReportLine:
         details.append(f"Against the files of {_told_apart(finding.previous, finding.previous)[0]}.")
     details += [f"Also: {'; '.join(ops[1:])}."] if ops[1:] else []
     details += [mark.message for mark in finding.marks]
+    if finding.cause:
+        details.insert(0 if finding.cause == "device" else len(details), _CAUSES[finding.cause])
+    if finding.accepted:
+        details.insert(0, f"Since accepted by {finding.accepted.by} ({finding.accepted.at:%Y-%m-%d}).")
     if finding.job and finding.previous_job and finding.kind != "failure":
         details.append(f"opfarm compare {finding.previous_job} {finding.job}")
-    elif finding.job and finding.previous and not finding.since:  # A gate's job holds both sides.
+    elif finding.job and finding.previous and (not finding.since or finding.cause == "files"):  # It ran both.
         details.append(f"opfarm compare {finding.job}")
     elif finding.job:
         details.append(f"opfarm job show {finding.job}")
-    return ReportLine(subject_of(finding), finding.summary, details)
+    return ReportLine(subject_of(finding), finding.summary, details, [finding])
 
 
 def describe_change(metric: Metric, before: float, after: float) -> str:
@@ -130,6 +156,20 @@ def change_words(metric: Metric, *, worse: bool) -> str:
 def describe_gate(check: GateCheck) -> str:
     interval = f" ({' to '.join(map(format_ratio, check.ci95))})" if check.ci95 else ""
     return f"{format_ratio(check.ratio)}{interval}" if check.ratio else ""
+
+
+def describe_outputs(changed: Sequence[OutputCheck]) -> str:
+    named = [c.name if c.cosine is None else f"{c.name} (cosine {c.cosine:.6g})" for c in changed]
+    return ", ".join(named[:_NAMED_AT_MOST]) + (", …" if len(named) > _NAMED_AT_MOST else "")
+
+
+def output_changes(cell: CellReport) -> list[str]:
+    changed = cell.gate.changed_outputs if cell.gate else []
+    return [f"its outputs differ from the baseline's: {describe_outputs(changed)}"] if changed else []
+
+
+def job_warnings(cell: CellReport) -> list[str]:
+    return [f"{notice.message} [{notice.code}]" for notice in cell.warnings]
 
 
 def subject_of(about: Finding | CellReport) -> str:
@@ -159,6 +199,12 @@ def doubts(cell: CellReport, report: SweepReport) -> list[str]:
     elif cell.gate and cell.gate.verdict == "too_noisy":
         found.append("too few rounds for an interval: leave `rounds` out, or raise it")
     return found
+
+
+def _section_of(finding: Finding) -> str:
+    if finding.kind == "wrong_output" and finding.previous is None:
+        return "Wrong outputs"
+    return "New failures" if finding.kind == "failure" else "Got worse"
 
 
 def _standing(report: SweepReport) -> str | None:
@@ -222,7 +268,7 @@ def _by_cause(cells: Iterable[CellReport]) -> list[ReportLine]:
 def _grouped(cells: list[CellReport], text: str, details: list[str]) -> ReportLine:
     """A device that is away is one line, however many cells it has."""
     if len(cells) == 1:
-        return ReportLine(subject_of(cells[0]), text, details)
+        return ReportLine(subject_of(cells[0]), text, details, cells)
     models = list(dict.fromkeys(cell.model for cell in cells))
     named = ", ".join(models[:_NAMED_AT_MOST]) + (", …" if len(models) > _NAMED_AT_MOST else "")
-    return ReportLine(f"{len(cells):,} cells on {cells[0].device} ({named})", text, details)
+    return ReportLine(f"{len(cells):,} cells on {cells[0].device} ({named})", text, details, cells)

@@ -12,7 +12,7 @@ from opfarm.access.tokens import Caller
 from opfarm.api.operations.operation import Body, Limit, Page, check_owner, operation, page_by_name, page_of
 from opfarm.errors import SpecError
 from opfarm.store.database import Store
-from opfarm.sweeps.history import queries
+from opfarm.sweeps.history import accepting, queries
 from opfarm.sweeps.history.queries import History, SeriesFilter, SeriesInfo
 from opfarm.sweeps.plan import Plan
 from opfarm.sweeps.report import Finding, Gate, SweepReport, SweepSummary
@@ -73,9 +73,10 @@ def list_sweeps(
     gate: bool | None = None,
     cursor: str | None = None,
     limit: Limit = 50,
+    partial: bool = False,
 ) -> Page[SweepSummary]:
-    """Newest first. `gate` keeps only the gates, or only the others."""
-    found = reporting.list_sweeps(store, name, cursor, limit + 1, gate=gate)
+    """Newest first. `gate` keeps only the gates, or only the others. `partial` matches part of the name."""
+    found = reporting.list_sweeps(store, name, cursor, limit + 1, gate=gate, partial=partial)
     return page_of(found, limit, lambda sweep: sweep.id)
 
 
@@ -115,10 +116,11 @@ def list_series(
     open_only: bool = False,
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,9}$")] | None = None,
     limit: Limit = 50,
+    partial: bool = False,
 ) -> Page[SeriesInfo]:
-    """The histories, each with its latest point and its open regressions."""
+    """The histories, each with its latest point and open regressions. `partial` matches parts of names."""
     wanted = SeriesFilter(model=model, device=device, configuration=configuration)
-    found = queries.list_series(store, wanted, open_only, int(cursor or 0), limit + 1)
+    found = queries.list_series(store, wanted, open_only, int(cursor or 0), limit + 1, partial=partial)
     return page_of(found, limit, lambda series: str(series.id))
 
 
@@ -139,7 +141,19 @@ def accept_changes(store: Store, caller: Caller, body: Acceptance) -> list[Findi
             "Say what to accept.",
             "Give either a series, a model, a device or a configuration, or else `all`.",
         )
-    return queries.accept_changes(store, SeriesFilter(**names), caller.name)
+    return accepting.accept_changes(store, SeriesFilter(**names), caller.name)
+
+
+@operation("POST", "/findings/{finding}/accept", "user")
+def accept_finding(store: Store, caller: Caller, finding: str) -> Finding:
+    """Accept one open finding by its `id`. Refused if it has changed since it was given that id."""
+    return accepting.accept_finding(store, finding, caller.name)
+
+
+@operation("POST", "/findings/{finding}/undo", "user")
+def undo_acceptance(store: Store, caller: Caller, finding: str) -> Finding:
+    """Open an accepted finding again."""
+    return accepting.undo_acceptance(store, finding)
 
 
 @operation("GET", "/schedules", "viewer")

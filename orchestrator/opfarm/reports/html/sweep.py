@@ -13,7 +13,12 @@ from opfarm_protocol.metrics import METRICS
 _TONES: dict[int | None, Tone] = {None: "plain", 0: "good", 4: "warn"}
 _HEAT_STEPS = (0.03, 0.10, 0.25)
 _LEAST_TREND_SPAN = 0.2
-_FAULT_WORDS = {"fallback": "fallback", "wrong_output": "wrong output", "failure": "failing"}
+_FAULT_WORDS = {
+    "fallback": "fallback",
+    "wrong_output": "wrong output",
+    "changed_output": "changed output",
+    "failure": "failing",
+}
 _GATE_WORDS = {"slower": "▲ fails the gate", "too_noisy": "? too noisy", "no_baseline": "? no baseline"}
 
 

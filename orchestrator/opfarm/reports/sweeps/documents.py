@@ -14,11 +14,20 @@ from opfarm.reports.terminal.console import Trimmed
 from opfarm.reports.terminal.sweeps import render_report
 from opfarm.reports.text import printable
 from opfarm.sweeps.report import CellReport, Finding, SweepReport
-from opfarm.sweeps.sentences import ReportSection, broken_budgets, doubts, finding_entry, sections, title
+from opfarm.sweeps.sentences import (
+    ReportSection,
+    broken_budgets,
+    doubts,
+    finding_entry,
+    job_warnings,
+    output_changes,
+    sections,
+    title,
+)
 from opfarm.units import format_metric
 
 _NOT_XML = re.compile(r"[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_COUNTED = {"failures": "failure", "errors": "error"}
 MAX_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 _ENTRIES_AT_MOST = 15
@@ -34,15 +43,21 @@ def sweep_junit(report: SweepReport) -> str:
     for cell in report.cells:
         by_device[cell.device].append(_case(cell, report))
     if not report.cells or report.status != "finished":
-        whole = Element("testcase", classname=report.name, name="the sweep ran to its end")
+        whole = Element("testcase", classname=report.name, name="the sweep ran to its end", time="0")
         SubElement(whole, "error", type="incomplete", message=report.headline)
         by_device[report.name].append(whole)
+    # Jenkins' schema allows `skipped` on a suite, but not on the root.
     root = Element(
         "testsuites", _totals([c for cases in by_device.values() for c in cases]), name=report.name
     )
+    if report.finished_at:
+        root.set("time", f"{(report.finished_at - report.started_at).total_seconds():.3f}")
     for device, cases in by_device.items():
         started = f"{report.started_at:%Y-%m-%dT%H:%M:%S}"
-        SubElement(root, "testsuite", _totals(cases), name=device, timestamp=started).extend(cases)
+        skipped = str(sum(case.find("skipped") is not None for case in cases))
+        SubElement(root, "testsuite", _totals(cases), name=device, timestamp=started, skipped=skipped).extend(
+            cases
+        )
     ElementTree.indent(root)
     document = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{document}\n'
@@ -50,18 +65,22 @@ def sweep_junit(report: SweepReport) -> str:
 
 def _totals(cases: Sequence[Element]) -> dict[str, str]:
     tags = Counter(child.tag for case in cases for child in case)
-    return {"tests": str(len(cases))} | {name: str(tags[tag]) for name, tag in _COUNTED.items()}
+    time = f"{sum(float(case.attrib['time']) for case in cases):.3f}"
+    return {"tests": str(len(cases)), "time": time} | {name: str(tags[tag]) for name, tag in _COUNTED.items()}
 
 
 def _case(cell: CellReport, report: SweepReport) -> Element:
     name = f"{cell.model} ({cell.configuration})"
-    case = Element("testcase", classname=f"{report.name}.{cell.device}", name=name)
+    case = Element(
+        "testcase", classname=f"{report.name}.{cell.device}", name=name, time=f"{cell.duration_s or 0:.3f}"
+    )
     if problem := _problem(cell, report):
         tag, kind, lines = problem
         SubElement(case, tag, type=kind, message=lines[0]).text = "\n".join(lines)
     emulated = " (emulated)" if cell.emulated else ""
     lines = [f"{m.label}: {format_metric(m, value)}{emulated}" for m, value in cell.known().items()]
     lines += [f"{f.state}: {f.summary}" for f in cell.findings if f.state != "new"] + cell.notes
+    lines += output_changes(cell) + [f"warning: {text}" for text in job_warnings(cell)]
     if lines:
         SubElement(case, "system-out").text = "\n".join(lines)
     return case

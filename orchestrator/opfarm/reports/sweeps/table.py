@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opfarm.reports.summary import metric_cells, metric_headers
 from opfarm.sweeps.report import CellReport, SweepReport
-from opfarm.sweeps.sentences import Tone, broken_budgets, describe_gate, doubts
+from opfarm.sweeps.sentences import Tone, broken_budgets, describe_gate, doubts, output_changes
 from opfarm.units import format_ratio, format_us
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -28,15 +28,18 @@ def cell_rows(report: SweepReport, limit: int | None) -> list[tuple[list[str], T
 
 
 def cell_state(cell: CellReport, report: SweepReport) -> tuple[str, Tone]:
-    states = {finding.state for finding in cell.findings}
+    states = {finding.state for finding in cell.findings if not finding.accepted}
     ladder: tuple[tuple[object, str, Tone], ...] = (
         (cell.status == "failed", "failed", "bad"),
-        ("new" in states, "worse", "bad"),
+        ("new" in states, "wrong" if len(cell.trend) == 1 else "worse", "bad"),
         (broken_budgets(cell), "over budget", "bad"),
         (cell.status == "hole", "hole", "warn"),
         (doubts(cell, report), "undecided", "warn"),
+        (output_changes(cell), "outputs differ", "warn"),
         ("open" in states, "still open", "warn"),
         (states, "better", "good"),
+        (cell.findings, "accepted", "plain"),
+        (cell.gate and cell.gate.verdict == "unchanged", "unchanged", "plain"),
         (cell.status == "waiting", "waiting", "plain"),
         (not cell.judged, "not judged", "plain"),
         (len(cell.trend) == 1, "new baseline", "plain"),

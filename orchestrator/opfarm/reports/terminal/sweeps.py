@@ -19,7 +19,15 @@ from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.plan import Budgets
 from opfarm.sweeps.report import Finding, SweepReport, SweepSummary
 from opfarm.sweeps.schedules.registry import Schedule
-from opfarm.sweeps.sentences import ReportSection, Tone, finding_entry, format_labels, sections, title
+from opfarm.sweeps.sentences import (
+    ReportSection,
+    Tone,
+    finding_entry,
+    format_labels,
+    sections,
+    subject_of,
+    title,
+)
 from opfarm.units import format_metric, format_us
 
 _STYLES: Mapping[Tone, str] = {"bad": "red", "warn": "yellow", "good": "green", "plain": ""}
@@ -80,17 +88,28 @@ def render_history(history: History) -> RenderableType:
     name = f"{history.model} on {history.device} ({history.configuration})"
     present = [p.latency_us for p in history.points if p.environment == history.latest.environment]
     headers = ("sweep", "started", "labels", ">latency", *metric_headers(), "remarks")
-    entries = [finding_entry(finding) for finding in history.open]
-    opened = _section(ReportSection("Open", "warn", entries)) if entries else ()
-    heading = plain(joined(name, sparkline(present)), "bold")
-    return Group(heading, *opened, "", table(headers, map(_point_row, history.points)))
+    parts: list[RenderableType] = [plain(joined(name, sparkline(present)), "bold"), plain(history.headline)]
+    for heading, flag, findings in (
+        ("Open", "--finding", history.open),
+        ("Accepted", "--undo", history.accepted),
+    ):
+        entries = [finding_entry(finding) for finding in findings]
+        for entry, finding in zip(entries, findings, strict=True):
+            entry.details.append(f"opfarm sweep accept {flag} {finding.id}")
+        parts += _section(ReportSection(heading, "warn", entries)) if entries else ()
+    return Group(*parts, "", table(headers, map(_point_row, history.points)))
 
 
 def render_accepted(findings: Sequence[Finding]) -> RenderableType:
     if not findings:
         return plain("Nothing is open there, so there is nothing to accept.")
-    entries = map(finding_entry, findings)
-    return Group(*(plain(f"Accepted for {entry.subject}: {entry.text}") for entry in entries))
+    lines = []
+    for finding in findings:
+        done = "Accepted" if finding.accepted else "Open again"
+        lines.append(plain(f"{done} for {subject_of(finding)}: {finding.summary}"))
+        if finding.accepted:
+            lines.append(plain(f"  To undo it: opfarm sweep accept --undo {finding.id}", "dim"))
+    return Group(*lines)
 
 
 def _section(section: ReportSection) -> Iterator[RenderableType]:

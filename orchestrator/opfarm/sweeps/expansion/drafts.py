@@ -15,6 +15,7 @@ from opfarm.sweeps.expansion.rules import Subject
 from opfarm.sweeps.expansion.specs import Specs
 from opfarm.sweeps.file.definition import DEFAULT, Section, Setting
 from opfarm.sweeps.file.settings import RUN_SETTINGS, is_named
+from opfarm.sweeps.plan import Budgets
 
 
 @dataclass
@@ -55,6 +56,9 @@ class Draft:
         bundle = [f"bundle={self.bundle}"] if with_bundle and self.bundle else []
         engine = self.runtime if by_file else f"{self.runtime}/{self.backend}"
         return self.asked.model.name, self.asked.target.name, " ".join([engine, *bundle, *words])
+
+    def applicable(self, budgets: Budgets) -> Budgets:
+        return budgets.on(self.backend)
 
     def request(self, path: Path) -> RunRequest:
         given: dict[str, Any] = {RUN_SETTINGS[key].name: v for key, v in self.values("run").items()}

@@ -41,13 +41,15 @@ def plan_sweep(
     bundles: Sequence[BundleInfo],
     files: FileStore,
     labels: Mapping[str, str],
+    *,
+    gate: bool = False,
 ) -> Plan:
     """Raises `SpecError` for a mistake in the file itself. A bad model or a missing device is a hole."""
     problems = Problems(str(path))
     definition = read_sweep(path, problems)
     problems.raise_fatal()
     resolved = resolve_labels(definition, labels, problems)
-    expansion = expand(definition, devices, bundles, files, problems)
+    expansion = expand(definition, devices, bundles, files, problems, gate=gate)
     problems.raise_fatal()
     shown = {cell.hole.message for cell in expansion.cells if cell.hole}
     unseen = [located(path.name, each) for each in problems.listed() if each.message not in shown]
@@ -67,6 +69,8 @@ def expand(
     bundles: Sequence[BundleInfo],
     files: FileStore,
     problems: Problems,
+    *,
+    gate: bool = False,
 ) -> Expansion:
     models = find_models(definition)
     included = _included(definition, models, problems)
@@ -76,9 +80,12 @@ def expand(
     is_whole = not problems.fatal()  # What a mistake made the reader skip must not be reported as missing.
     specs, known = Specs(files), {bundle.name: bundle for bundle in bundles}
     drafts = [settle(combination, definition.folder, specs, known) for combination in combinations]
-    _check_rules(definition, drafts, problems)
+    subjects = [draft.subject() for draft in drafts]
+    for match in definition.exclude:
+        check_used(match, "`exclude`", subjects, problems)
     wanted = [draft for draft in drafts if not _is_excluded(draft, definition)]
     kept = [draft for draft in wanted if not draft.left_out]
+    _check_budgets(definition, kept, problems, gate=gate)
     if is_whole:
         _check_options(drafts, problems)
     _check_bundles(kept, [*known, SYSTEM, DEFAULT], problems)
@@ -118,17 +125,25 @@ def _count_cells(drafts: Sequence[Draft]) -> int:
     return len({draft.name(with_bundle=True) for draft in drafts if not draft.left_out})
 
 
-def _check_rules(definition: Definition, drafts: Sequence[Draft], problems: Problems) -> None:
-    subjects = [draft.subject() for draft in drafts]
-    for match in definition.exclude:
-        check_used(match, "`exclude`", subjects, problems)
-    runnable = [(d, subject) for d, subject in zip(drafts, subjects, strict=True) if not d.left_out]
-    for rule in definition.budgets:
-        check_used(rule.match, "budget", [subject for _, subject in runnable], problems)
+def _check_budgets(
+    definition: Definition, drafts: Sequence[Draft], problems: Problems, *, gate: bool
+) -> None:
+    """A night goes on without a budget whose model has gone, but a gate must not pass without it."""
+    cells = [(draft, draft.subject()) for draft in drafts]
+    ruled = [(rule, cells) for rule in definition.budgets]
     for entry in definition.models:
-        for rule in entry.budgets:
-            if own := [subject for draft, subject in runnable if draft.asked.model.entry is entry]:
-                check_used(rule.match, "budget", own, problems)
+        own = [(draft, subject) for draft, subject in cells if draft.asked.model.entry is entry]
+        ruled += [(rule, own) for rule in entry.budgets]
+    for rule, own in (pair for pair in ruled if pair[1]):
+        check_used(rule.match, "budget", [s for _, s in own], problems, "fatal" if gate else "error")
+        fitting = [draft for draft, subject in own if subject.fits(rule.match)]
+        applied = {metric for draft in fitting for metric in draft.applicable(rule.limits).known()}
+        for metric in rule.limits.known().keys() - applied if fitting else ():
+            message = f"The budget for {metric.budget_key} applies to no cell: the CPU is its own reference."
+            hint = (
+                "Give the model a `reference`, or use `similarity` to hold a gate to its baseline's outputs."
+            )
+            problems.add("fatal", rule.match.line, message, hint)
 
 
 def _check_options(drafts: Sequence[Draft], problems: Problems) -> None:

@@ -8,7 +8,7 @@ from opfarm.errors import suggest
 from opfarm.fleet.selectors import is_name, matches
 from opfarm.sweeps.expansion.targets import SweepTarget
 from opfarm.sweeps.file.definition import BudgetRule, CellPattern, Setting
-from opfarm.sweeps.file.problems import Problems
+from opfarm.sweeps.file.problems import Problems, Severity
 from opfarm.sweeps.plan import Budgets
 
 
@@ -54,7 +54,13 @@ def budgets_of(subject: Subject, shared: Sequence[BudgetRule], own: Sequence[Bud
     return Budgets(**limits)
 
 
-def check_used(match: CellPattern, what: str, subjects: Sequence[Subject], problems: Problems) -> None:
+def check_used(
+    match: CellPattern,
+    what: str,
+    subjects: Sequence[Subject],
+    problems: Problems,
+    severity: Severity = "error",
+) -> None:
     """Each of its names must match something too, or a misspelt one would hide in a list."""
     strays = [
         (key, word)
@@ -65,11 +71,11 @@ def check_used(match: CellPattern, what: str, subjects: Sequence[Subject], probl
     for key, word in strays:
         hint = suggest(word.text, {subject.names[key] for subject in subjects})
         problems.add(
-            "error", word.line, f"In this {what}, {word.text!r} matches no {key} of the sweep.", hint
+            severity, word.line, f"In this {what}, {word.text!r} matches no {key} of the sweep.", hint
         )
     if not strays and not any(subject.fits(match) for subject in subjects):
         hint = "A cell must fit all of its keys. Correct it, or remove it."
-        problems.add("error", match.line, f"This {what} matches nothing.", hint)
+        problems.add(severity, match.line, f"This {what} matches nothing.", hint)
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -1,13 +1,21 @@
 """The little of a job's result that a sweep judges and a history keeps."""
 
+import hashlib
 from typing import Any, Literal
 
-from opfarm_protocol.base import Message, Node
+from opfarm_protocol.base import Message, Node, Notice
 from opfarm_protocol.conditions import Method
 from opfarm_protocol.metrics import MetricValues, read_metrics
 from opfarm_protocol.result import JobError, Measurements, Result
+from opfarm_protocol.spec import JobSpec
 
 _NOBODYS_FAULT = ("device", "infrastructure")
+_NO_BEARING = {
+    *("coarse_op_times", "delegated_ops_only", "gpu_timers_missing", "kernels_merged", "op_total_mismatch"),
+    *("profile_capped", "profile_cut_off", "qnn_log_missing", "schematic_missing", "viewer_failed"),
+    "emulated",
+}
+"""Warnings about the times of single ops, which a sweep does not show, and one that each figure carries."""
 
 
 class Environment(Message):
@@ -20,10 +28,22 @@ class Environment(Message):
     emulated: bool = False
 
 
+class Workload(Message):
+    """Digests of what a job was given."""
+
+    model: str
+    """With its weights, where those are files of their own."""
+    inputs: str
+    reference: str
+    loop: str
+    """The settings that shape a round, and are no part of a history's name."""
+
+
 class JobFigures(MetricValues):
     status: Literal["measured", "failed", "hole"]
     job: str | None = None
     error: JobError | None = None
+    duration_s: float | None = None
     ci95: tuple[float, float] | None = None
     unbounded_error: bool = False
     """An output holds NaN or has another shape, which `output_error` cannot express."""
@@ -35,6 +55,9 @@ class JobFigures(MetricValues):
     options: dict[str, str] = {}
     method: Method | None = None
     environment: Environment = Environment()
+    workload: Workload | None = None
+    """Rows of release 0.1.0 have none."""
+    warnings: list[Notice] = []
 
     def model_post_init(self, context: Any, /) -> None:
         if self.fallbacks is not None:  # Rows of release 0.1.0 hold only the list.
@@ -45,6 +68,14 @@ class Readings(Message):
     """A cell's first run, then its reruns."""
 
     runs: list[JobFigures] = []
+    pairs: list[JobFigures] = []
+    """The jobs that interleaved it with the last night's files. They are no part of its history."""
+    pair_with: JobSpec | None = None
+    """Set while its next job is to be such a pair."""
+
+    def add(self, reading: JobFigures) -> None:
+        (self.pairs if self.pair_with else self.runs).append(reading)
+        self.pair_with = None
 
     @property
     def measured(self) -> list[JobFigures]:
@@ -64,6 +95,16 @@ class Readings(Message):
         return len(self.runs) == 1 or self.runs[-1] in self.measured
 
 
+def workload_of(spec: JobSpec) -> Workload:
+    parts = {
+        "model": [file.sha256 for file in spec.model.files],
+        "inputs": [(given.shape, given.file.sha256) for given in spec.inputs],
+        "reference": [],
+        "loop": [spec.iterations, spec.warmup],
+    }
+    return Workload(**{name: hashlib.sha256(repr(v).encode()).hexdigest()[:16] for name, v in parts.items()})
+
+
 def unmeasured(error: JobError, job: str | None = None) -> JobFigures:
     return JobFigures(status="hole" if error.kind in _NOBODYS_FAULT else "failed", error=error, job=job)
 
@@ -79,6 +120,8 @@ def reading_of(result: Result) -> JobFigures:
     reading.environment = Environment(**device, runner=runtime.runner, emulated=runtime.emulated)
     reading.model_sha256, reading.bundle = result.model.sha256, runtime.bundle
     reading.runtime_version, reading.options = runtime.version, runtime.options
+    if result.started_at and result.finished_at:
+        reading.duration_s = (result.finished_at - result.started_at).total_seconds()
     return reading
 
 
@@ -94,4 +137,5 @@ def figures_of(result: Measurements, job: str | None = None) -> JobFigures:
         unbounded_error=any(output.verdict == "non_finite" or output.max_error is None for output in wrong),
         wrong_outputs=[output.name for output in wrong] if result.outputs else None,
         fallbacks=None if values["fallback_ops"] is None else fallbacks,
+        warnings=[notice for notice in result.warnings if notice.code not in _NO_BEARING],
     )

@@ -7,6 +7,13 @@ from opfarm.sweeps.history.figures import Environment, JobFigures
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import Mark
 
+_WORKLOAD_MARKS = {
+    "model": Mark(kind="model", message="The model's weights changed."),
+    "inputs": Mark(kind="inputs", message="The inputs changed."),
+    "reference": Mark(kind="reference", message="The reference changed."),
+    "loop": Mark(kind="options", message="The number of timed or warm-up inferences changed."),
+}
+
 
 def new_marks(past: Sequence[Point], tonight: JobFigures) -> list[Mark]:
     """Against the last point that was measured, less what a failed one has shown since."""
@@ -23,6 +30,9 @@ def changes_between(before: JobFigures, after: JobFigures) -> list[Mark]:
     if before.model_sha256 and after.model_sha256 and before.model_sha256 != after.model_sha256:
         message = f"The model file changed: {before.model_sha256[:8]} → {after.model_sha256[:8]}."
         marks.append(Mark(kind="model", message=message))
+    if (old := before.workload) and (new := after.workload):
+        changed = (part for part in _WORKLOAD_MARKS if getattr(old, part) != getattr(new, part))
+        marks += [_WORKLOAD_MARKS[part] for part in changed if part != "model" or not marks]
     if before.bundle and after.bundle and before.bundle != after.bundle:
         marks.append(Mark(kind="bundle", message=f"The bundle changed: {before.bundle} → {after.bundle}."))
     elif before.runtime_version and after.runtime_version not in (None, before.runtime_version):

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from opfarm.store.tables.sweeps import PointRow
 from opfarm.sweeps.history.figures import Environment, JobFigures
-from opfarm.sweeps.report import Finding, FindingKind, Mark, Origin
+from opfarm.sweeps.report import Accepted, Finding, FindingKind, Mark, Origin
 from opfarm_protocol.base import Message
 from opfarm_protocol.metrics import MetricKey
 
@@ -36,6 +36,25 @@ class OpenFinding(Message):
     """For a fault that is counted and not measured: how many of each there were before it."""
     worse_by: float | None = None
     """For a metric: the ratio of its badness. Release 0.1.0 kept this as the finding's ratio."""
+    as_of: int = 0
+    """The number of the last point that changed its figures, if one has."""
+    paired: bool = False
+    """Its figures come from a pair, and hold for as long as the files that it was found in."""
+
+    @property
+    def height(self) -> float:
+        return self.worse_by or self.finding.ratio or 1
+
+    def told(self, series: int | None, **changes: object) -> Finding:
+        name = f"{series}-{self.finding.kind}-{self.since}-{self.as_of or self.since}"
+        return self.finding.model_copy(update={"id": name, **changes})
+
+
+class AcceptedFinding(Message):
+    was: OpenFinding
+    accepted: Accepted
+    until: int
+    """The number of the history's latest point when it was accepted."""
 
 
 class Standing(Message):
@@ -46,12 +65,22 @@ class Standing(Message):
     baselines: dict[FindingKind, int] = {}
     """Each metric is judged on the points from here on."""
     open: list[OpenFinding] = []
+    accepted: list[AcceptedFinding] = []
     gains_told: dict[str, int] = {}
     improvement_told: int = 0
     """What release 0.1.0 kept in place of `gains_told`."""
 
     def open_of(self, kind: FindingKind) -> list[OpenFinding]:
         return [opened for opened in self.open if opened.finding.kind == kind]
+
+    def in_force(self, kind: FindingKind | None = None) -> list[AcceptedFinding]:
+        """The accepted changes that tonight is still judged by."""
+        return [
+            one
+            for one in self.accepted
+            if kind in (None, one.was.finding.kind)
+            and one.was.since >= max(self.environment_since, self.baselines.get(one.was.finding.kind, 0))
+        ]
 
     def close(self, kind: FindingKind) -> None:
         self.open = [opened for opened in self.open if opened.finding.kind != kind]

@@ -15,7 +15,7 @@ from opfarm.store.database import Store, now
 from opfarm.store.jobs import ENDED, full_result
 from opfarm.store.tables import DeviceRow, JobRow
 from opfarm.store.tables.sweeps import CellRow, SweepRow
-from opfarm.sweeps.history.figures import JobFigures, Readings, reading_of, unmeasured
+from opfarm.sweeps.history.figures import JobFigures, Readings, reading_of, unmeasured, workload_of
 from opfarm_protocol.result import JobError
 from opfarm_protocol.spec import JobSpec
 
@@ -58,12 +58,17 @@ def _queue_more(session: Session, sweep: SweepRow) -> None:
     for device in session.scalars(devices).all():
         if (room := JOBS_PER_DEVICE - busy[device]) > 0:
             cells += session.scalars(pending.filter_by(device=device).order_by(CellRow.number).limit(room))
-    entries = [(JobSpec.model_validate(cell.spec), _ticket(sweep, cell)) for cell in cells]
+    entries = [(_next_spec(cell), _ticket(sweep, cell)) for cell in cells]
     for cell, outcome in zip(cells, enqueue_many(session, entries) if entries else [], strict=True):
         if isinstance(outcome, SpecError):
             _record(cell, unmeasured(JobError(kind="device", message=outcome.message, hint=outcome.hint)))
         else:
             cell.state, cell.job_id = "running", outcome[0].id
+
+
+def _next_spec(cell: CellRow) -> JobSpec:
+    spec, other = JobSpec.model_validate(cell.spec), Readings.model_validate(cell.readings).pair_with
+    return spec.model_copy(update={"baseline": other}) if other else spec
 
 
 def _ticket(sweep: SweepRow, cell: CellRow) -> Ticket:
@@ -103,8 +108,11 @@ def _leave_holes(
 
 
 def _record(cell: CellRow, reading: JobFigures) -> None:
-    runs = [*Readings.model_validate(cell.readings).runs, reading]
-    cell.state, cell.job_id, cell.readings = "measured", None, Readings(runs=runs).model_dump(mode="json")
+    readings = Readings.model_validate(cell.readings)
+    if reading.status == "measured":
+        reading.workload = workload_of(JobSpec.model_validate(cell.spec))
+    readings.add(reading)
+    cell.state, cell.job_id, cell.readings = "measured", None, readings.model_dump(mode="json")
 
 
 def _lost() -> JobFigures:

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import exists, insert, select, update
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
-from opfarm.bundles.bundle import SYSTEM
 from opfarm.errors import SpecError
 from opfarm.fleet.device import LOCAL
 from opfarm.fleet.inventory import find_device
@@ -20,13 +19,13 @@ from opfarm.fleet.selectors import is_name
 from opfarm.scheduling.presence import has_ended, live_hosts
 from opfarm.scheduling.wait_reasons import unavailability
 from opfarm.store.database import Store, now
-from opfarm.store.tables import BundleRow, Document
-from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, PointRow, SeriesRow, SweepLabelRow, SweepRow
+from opfarm.store.tables import Document
+from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, SeriesRow, SweepLabelRow, SweepRow
+from opfarm.sweeps.history.baselines import stored_baseline
 from opfarm.sweeps.history.figures import Readings, unmeasured
-from opfarm.sweeps.history.series import Point, points_of
+from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.plan import Cell, Hole, Plan
 from opfarm.sweeps.report import Gate, SweepSummary
-from opfarm.sweeps.retention import hashes_in
 from opfarm.sweeps.runs.progress import cancel_sweep
 from opfarm.sweeps.runs.report import find_sweep, summary_of
 from opfarm_protocol.base import Message
@@ -117,7 +116,7 @@ def start_sweep(
     if gate is None:
         _join_history(session, sweep, placed)
     baselines = [
-        _gate_baseline(session, one.series.number, gate, is_stored) if gate and one.series else None
+        stored_baseline(session, one.series.number, gate, is_stored) if gate and one.series else None
         for one in placed
     ]
     if placed:
@@ -216,24 +215,3 @@ def _cell_fields(sweep: SweepRow, placed: PlacedCell, found: tuple[Point, JobSpe
         "baseline": baseline,
         "readings": Readings(runs=runs).model_dump(mode="json"),
     }
-
-
-def _gate_baseline(
-    session: Session, series: int, gate: Gate, is_stored: Callable[[str], bool]
-) -> tuple[Point, JobSpec] | None:
-    """The newest measured point with the label, and its spec with the bundle that was chosen then."""
-    labelled = exists().where(
-        SweepLabelRow.key == gate.label,
-        SweepLabelRow.value == gate.value,
-        SweepLabelRow.sweep == PointRow.sweep,
-    )
-    row = session.scalar(points_of(series).where(PointRow.succeeded, labelled).limit(1))
-    if row is None:
-        return None
-    point = Point.model_validate(row.point)
-    if point.bundle not in (None, SYSTEM) and session.get(BundleRow, point.bundle) is None:
-        return None
-    spec = session.scalar(select(CellRow.spec).filter_by(number=row.cell))
-    if not all(map(is_stored, hashes_in(spec))):
-        return None
-    return point, JobSpec.model_validate(spec).model_copy(update={"bundle": point.bundle})

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -9,8 +10,9 @@ from sqlalchemy.orm import Session
 from opfarm.errors import NotFound, SpecError
 from opfarm.store.database import Store, moment
 from opfarm.store.tables import Document
-from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, SweepRow
+from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, SeriesRow, SweepRow
 from opfarm.sweeps.history.figures import JobFigures, Readings, unmeasured
+from opfarm.sweeps.history.series import Standing
 from opfarm.sweeps.plan import Budgets
 from opfarm.sweeps.report import (
     BudgetCheck,
@@ -26,7 +28,14 @@ from opfarm_protocol.metrics import Metric
 from opfarm_protocol.result import JobError
 
 _SHORTEST_PREFIX = 4
-_RANKS = {"latency": 1, "fallback": 2, "wrong_output": 3, "output_error": 4, "failure": 6}
+_RANKS = {
+    "latency": 1,
+    "fallback": 2,
+    "wrong_output": 3,
+    "changed_output": 3,
+    "output_error": 4,
+    "failure": 6,
+}
 """The worst findings come first. Any other metric has rank 5."""
 _CANCELLED = JobError(kind="infrastructure", message="The sweep was cancelled.")
 
@@ -52,14 +61,22 @@ def sweep_report(store: Store, wanted: str) -> SweepReport:
 
 
 def list_sweeps(
-    store: Store, name: str | None, before: str | None, limit: int, *, gate: bool | None = None
+    store: Store,
+    name: str | None,
+    before: str | None,
+    limit: int,
+    *,
+    gate: bool | None = None,
+    partial: bool = False,
 ) -> list[SweepSummary]:
     query = select(SweepRow).order_by(SweepRow.number.desc()).limit(max(limit, 0))
     if gate is not None:
         query = query.where(SweepRow.gate.is_not(None) if gate else SweepRow.gate.is_(None))
     with store.read() as session:
         if name is not None:
-            query = query.filter_by(name=name)
+            query = query.where(
+                SweepRow.name.icontains(name, autoescape=True) if partial else SweepRow.name == name
+            )
         if before is not None:
             query = query.where(SweepRow.number < find_sweep(session, before).number)
         return [summary_of(session, sweep) for sweep in session.scalars(query).all()]
@@ -77,6 +94,8 @@ def summary_of(session: Session, sweep: SweepRow) -> SweepSummary:
 def report_of(session: Session, sweep: SweepRow) -> SweepReport:
     rows = session.scalars(select(CellRow).filter_by(sweep=sweep.number).order_by(CellRow.number))
     cells = [cell_report(row, cancelled=sweep.status == "cancelled") for row in rows]
+    for cell in () if sweep.gate else cells:
+        _note_accepted(session, sweep, cell)
     missed = select(MissedSlotRow).filter_by(sweep=sweep.number).order_by(MissedSlotRow.slot)
     report = SweepReport(
         **_identity(sweep),
@@ -95,6 +114,17 @@ def report_of(session: Session, sweep: SweepRow) -> SweepReport:
     return report
 
 
+def _note_accepted(session: Session, sweep: SweepRow, cell: CellReport) -> None:
+    told = [finding for finding in cell.findings if finding.state in ("new", "open")]
+    standing = (
+        Standing.model_validate(session.get_one(SeriesRow, cell.series).standing) if told else Standing()
+    )
+    for finding, one in product(told, standing.accepted):
+        was = one.was.finding
+        if (was.kind, was.since) == (finding.kind, finding.since) and one.until >= sweep.number:
+            finding.accepted = one.accepted
+
+
 def cell_report(cell: CellRow, *, cancelled: bool = False) -> CellReport:
     """Its verdict; until it has one, its figures and budgets alone."""
     if cell.outcome:
@@ -108,7 +138,7 @@ def cell_report(cell: CellRow, *, cancelled: bool = False) -> CellReport:
     return CellReport(
         **names,
         **typical.model_dump(),
-        reruns=[run.job for run in readings.runs if run.job and run is not typical],
+        reruns=[run.job for run in (*readings.runs, *readings.pairs) if run.job and run is not typical],
         emulated=typical.environment.emulated,
         budgets=[_check(typical, *limit) for limit in Budgets.model_validate(cell.budgets).known().items()],
         notes=[f"One of its runs failed: {text}" for text in failures if typical.status == "measured"],
@@ -131,7 +161,9 @@ def _exit_code(report: SweepReport) -> int:
     incomplete = report.status == "cancelled" or not report.cells or "hole" in report.counts
     if "failed" in report.counts or (incomplete and not report.gate):
         return 1
-    unproven = report.gate and any(not cell.gate or cell.gate.verdict != "passed" for cell in report.cells)
+    unproven = report.gate and not all(
+        c.gate and c.gate.verdict in ("passed", "unchanged") for c in report.cells
+    )
     return 4 if incomplete or unproven or "not_measured" in budgets else 0
 
 

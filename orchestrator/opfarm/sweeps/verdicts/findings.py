@@ -12,13 +12,14 @@ from opfarm.store.jobs import full_result
 from opfarm.store.tables import JobRow
 from opfarm.sweeps.history.figures import JobFigures
 from opfarm.sweeps.report import Culprit, Finding, FindingKind
-from opfarm_protocol.result import Measurements, Result
+from opfarm_protocol.result import Measurements, OutputCheck, Result
 
 FAULT_KINDS: tuple[FindingKind, ...] = ("failure", "fallback", "wrong_output")
 MENDED: Mapping[FindingKind, str] = {
     "failure": "runs again",
     "fallback": "its ops are back on the backend",
     "wrong_output": "its outputs are right again",
+    "changed_output": "its outputs are as they were",
 }
 _NAMED_AT_MOST = 5
 
@@ -38,6 +39,19 @@ def stored_result(session: Session, files: FileStore, job_id: str | None) -> Res
     """None once the job has been cleaned away."""
     job = session.scalar(select(JobRow).where(JobRow.id == job_id))
     return full_result(session, job, files) if job else None
+
+
+def outputs_between(files: FileStore, a: Measurements, b: Measurements) -> list[OutputCheck]:
+    return []
+
+
+def changed_outputs(
+    session: Session, files: FileStore, job_a: str | None, job_b: str | None
+) -> list[OutputCheck] | None:
+    a, b = (stored_result(session, files, job) for job in (job_a, job_b))
+    checks = outputs_between(files, a, b) if a and b else []
+    compared = [check for check in checks if check.verdict != "not_compared"]
+    return [check for check in compared if check.verdict != "match"] if compared else None
 
 
 def faults_of(kind: FindingKind, reading: JobFigures) -> Counter[str] | None:
@@ -60,7 +74,7 @@ def describe_fault(kind: FindingKind, before: JobFigures, after: JobFigures) -> 
     if kind == "failure":
         return f"now fails: {after.error.message if after.error else 'no reason was given'}", []
     if kind == "wrong_output":
-        return f"now gives wrong outputs: {', '.join((after.wrong_outputs or [])[:_NAMED_AT_MOST])}", []
+        return f"gives wrong outputs: {', '.join((after.wrong_outputs or [])[:_NAMED_AT_MOST])}", []
     added = added_faults(kind, before, after)
     ops = [op for op in after.fallbacks or [] if op.type in added and op not in (before.fallbacks or [])]
     culprits = [Culprit(name=op.name, type=op.type, change="fell back") for op in ops[:_NAMED_AT_MOST]]

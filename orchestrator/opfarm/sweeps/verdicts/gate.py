@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 from opfarm.analysis.comparison.compare import compare_interleaved
 from opfarm.analysis.comparison.verdicts import gate_verdict
 from opfarm.store.files import FileStore
-from opfarm.sweeps.history.figures import JobFigures, figures_of, reading_of
+from opfarm.store.tables.sweeps import CellRow
+from opfarm.sweeps.history.figures import JobFigures, figures_of, reading_of, workload_of
 from opfarm.sweeps.history.marks import changes_between
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import CellReport, Finding, Gate, GateCheck
@@ -15,33 +16,42 @@ from opfarm.sweeps.sentences import describe_gate
 from opfarm.sweeps.verdicts.findings import added_faults, culprits_between, describe_fault, stored_result
 from opfarm.units import format_us
 from opfarm_protocol.result import Measurements, Result
+from opfarm_protocol.spec import JobSpec
 
 
-def judge_gate(
-    session: Session, files: FileStore, cell: CellReport, stored: Point | None, gate: Gate
-) -> CellReport:
-    """`stored` is the point whose files the job ran again."""
+def judge_gate(session: Session, files: FileStore, row: CellRow, cell: CellReport, gate: Gate) -> CellReport:
     if cell.status != "measured":
         return cell
     cell.gate = GateCheck(verdict="no_baseline")
     result = stored_result(session, files, cell.job)
-    if stored is None or result is None or result.baseline is None:
+    if row.baseline is None or result is None or result.baseline is None:
         return cell
-    old, new = result.baseline.measurements.runtime, result.runtime
-    if (old.runner, old.emulated) == (new.runner, new.emulated):
-        _compare(cell, result, result.baseline.measurements, stored, gate)
+    if sides_compare(result):
+        spec, stored = JobSpec.model_validate(row.spec), Point.model_validate(row.baseline)
+        _compare(cell, result, result.baseline.measurements, spec, stored, gate)
     else:
         cell.notes.append("Its baseline ran with another runner or on an emulator, so they do not compare.")
     return cell
 
 
-def _compare(cell: CellReport, result: Result, baseline: Measurements, stored: Point, gate: Gate) -> None:
+def sides_compare(result: Result) -> bool:
+    old, new = result.baseline and result.baseline.measurements.runtime, result.runtime
+    return old is not None and (old.runner, old.emulated) == (new.runner, new.emulated)
+
+
+def _compare(
+    cell: CellReport, result: Result, baseline: Measurements, spec: JobSpec, stored: Point, gate: Gate
+) -> None:
+    """`stored` is the point whose files the job ran again."""
     comparison, before, after = compare_interleaved(result), figures_of(baseline), reading_of(result)
-    cell.ratio = comparison.ratio
+    cell.ratio, after.workload = comparison.ratio, workload_of(spec)
     # Both sides ran under today's clocks, whatever they were on the baseline's own night.
     cell.marks = [mark for mark in changes_between(stored, after) if mark.kind != "clocks"]
+    is_same = (
+        spec.baseline and workload_of(spec.baseline) == after.workload and baseline.runtime == result.runtime
+    )
     cell.gate = GateCheck(
-        verdict=gate_verdict(comparison.ci95, gate.fail_above),
+        verdict="unchanged" if is_same else gate_verdict(comparison.ci95, gate.fail_above),
         ratio=comparison.ratio,
         ci95=comparison.ci95,
         baseline_latency_us=before.latency_us,
