@@ -18,7 +18,7 @@ NAMES = (
         "listing",
         "many_devices",
     ),
-    *("faults", "regressions", "comparisons"),
+    *("faults", "regressions", "comparisons", "layers"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -104,6 +104,10 @@ class Table:
     def data(self) -> Bytes:
         return self._buffer.data
 
+    @property
+    def position(self) -> int:
+        return self._position
+
     def nested(self, span: slice) -> "Table":
         """The root of another flatbuffer in the same data. Reading it is charged to this one."""
         start, end, _ = span.indices(len(self.data))
@@ -121,11 +125,11 @@ class Table:
         return default if position is None else float(self._buffer.scalar(code, position))
 
     def string(self, slot: int) -> str | None:
-        position = self._target(slot)
+        position = self.target(slot)
         return None if position is None else self._buffer.string(position)
 
     def table(self, slot: int) -> "Table | None":
-        position = self._target(slot)
+        position = self.target(slot)
         return None if position is None else Table(self._buffer, position)
 
     def required(self, slot: int) -> "Table":
@@ -154,17 +158,18 @@ class Table:
         self._buffer.charge(span.stop - span.start)
         return self._buffer.data[span]
 
+    def target(self, slot: int) -> int | None:
+        """Where the table, vector or string in this slot starts."""
+        position = self._field(slot)
+        return None if position is None else self._buffer.follow(position)
+
     def _field(self, slot: int) -> int | None:
         entry = 4 + 2 * slot
         offset = self._buffer.scalar("H", self._vtable + entry) if entry + 2 <= self._vtable_size else 0
         return self._position + offset if offset else None
 
-    def _target(self, slot: int) -> int | None:
-        position = self._field(slot)
-        return None if position is None else self._buffer.follow(position)
-
     def _vector(self, slot: int, item_size: int) -> range:
-        position = self._target(slot)
+        position = self.target(slot)
         return range(0, 0, item_size) if position is None else self._buffer.vector(position, item_size)
 
 

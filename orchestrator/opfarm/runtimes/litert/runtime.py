@@ -122,6 +122,9 @@ class LiteRT(Runtime):
         slots = input_slots(model.subgraphs[model.signatures.get(signature, 0)], resizable=True)
         return ModelDescription({MODEL_FILE: request.path}, slots, backend, warnings)
 
+    def check_layers(self, spec: JobSpec, files: FileStore) -> None:
+        """Any .tflite file shows its tensors."""
+
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
         if facts.libc == "bionic":
             return [f"maven:com.google.ai.edge.litert:litert:{_ANDROID_VERSION}"]
