@@ -32,6 +32,9 @@ def test_the_model_and_the_library_are_required(runner):
     [
         ("float32", "2", None, "No such file"),
         ("float32", "2", bytes(7), "(7 bytes) does not fit input x, float32 [2]"),
+        ("int4", "3", bytes(3), "(3 bytes) does not fit input x, int4 [3]"),
+        ("sequence:uint8", "0,2", b"", "a sequence of no tensors"),
+        ("sequence:int4", "1,2", bytes(1), "unknown dtype sequence:int4"),
         ("float32", "2", bytes(12), "does not fit"),
         ("uint8", f"{2**32},{2**32}", b"", "does not fit"),
         ("string", "2", b"one\0", "does not fit"),

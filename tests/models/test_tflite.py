@@ -150,3 +150,18 @@ def test_a_damaged_model_is_described_or_refused(tmp_path_factory, changes):
     with suppress(ModelError):
         for slot in LiteRT().describe(Request(path, path.parent)).inputs:
             assert all(isinstance(size, str) or size >= 0 for size in slot.shape)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "chooses"),
+    [
+        ("CAST", "FILL", "the size of the output 't2'"),
+        ("CAST", "IF", "the branch of its IF op"),
+        ("SHAPE", "FILL", None),
+    ],
+)
+def test_an_inputs_values_can_choose_the_work(first, second, chooses):
+    tensors = graph([(1,)] * 3, [], dynamic=[0]).tensors
+    operators = [Operator(first, (0,), (1,)), Operator(second, (1,), (2,))]
+    (slot,) = input_slots(Subgraph(tensors, (0,), (2,), operators), resizable=True)
+    assert slot.chooses == chooses

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +19,7 @@ MAX_GENERATED_BYTES = 4 * 10**9
 PIECE_VALUES = 1 << 18
 """A multiple of 4: NumPy cuts small integers from 32 random bits, and drops the rest after each call."""
 _SMALL_VOCABULARY = 100
+_PACKED_LIMITS = {"int4": (-8, 7), "uint4": (0, 15)}
 _WORDS = ("alpha", "beta", "gamma", "delta")
 
 
@@ -86,12 +86,16 @@ def _values(
     if slot.index_limit:
         return random.integers(0, _last_index(slot.index_limit, dtype), count, endpoint=True)
     if dtype.itemsize <= 2:  # Pixels or quantized values.
-        limits, drawn = ml_dtypes.iinfo(dtype), np.dtype(np.int8) if slot.dtype in PACKED else dtype
-        return random.integers(limits.min, limits.max, count, drawn, endpoint=True)
+        drawn = np.dtype(np.int8) if slot.dtype in PACKED else dtype
+        return random.integers(*_limits(dtype), count, drawn, endpoint=True)
     if re.search(r"ids?$|token", slot.name, re.IGNORECASE):
         return random.integers(0, _SMALL_VOCABULARY, count)
     return np.ones(count)  # A length, a count or a divisor: 1 is valid as each.
 
 
 def _last_index(rows: int, dtype: np.dtype[Any]) -> int:
-    return min(rows - 1, int(ml_dtypes.iinfo(dtype).max))
+    return min(rows - 1, _limits(dtype)[1])
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return _PACKED_LIMITS.get(dtype.name) or (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -50,6 +50,7 @@ _RULES = OpRules(
         "FILL": FIRST,
         **dict.fromkeys(("BROADCAST_TO", "ONE_HOT", "RESHAPE", "TILE", "TOPK_V2"), SECOND),
     },
+    divisors={**dict.fromkeys(("DIV", "FLOOR_DIV", "FLOOR_MOD"), SECOND), "RANGE": slice(2, 3)},
     carried=_KEEPS_VALUES,
     measuring={"SHAPE", "ZEROS_LIKE"},
     sized_by={"SHAPE": NONE, "DYNAMIC_UPDATE_SLICE": FIRST},
@@ -84,7 +85,9 @@ def _data_flow(graph: Subgraph) -> DataFlow:
     flow = DataFlow(_RULES)
     for operator in graph.operators:
         if operator.type != "WHILE":
-            flow.add_op(operator.type, operator.inputs, operator.outputs)
+            integers = any("int" in graph.tensors[index].dtype for index in operator.outputs)
+            truncates = operator.type == "CAST" and integers
+            flow.add_op(operator.type, operator.inputs, operator.outputs, truncates=truncates)
         if operator.type in ("IF", "STABLEHLO_CASE"):
             flow.add_choice(operator.inputs[FIRST], f"the branch of its {operator.type} op")
     for index in graph.outputs:

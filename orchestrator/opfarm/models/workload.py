@@ -23,6 +23,8 @@ class OpRules:
     """Their values set the size of the op's outputs."""
     counts: Operands
     """They fail the op, or empty its outputs, if they are below 1."""
+    divisors: Operands
+    """They fail the op at 0, which is what a cast to integers makes of a fraction."""
     carried: Operands
     """The op passes their values on."""
     measuring: Collection[str]
@@ -36,6 +38,8 @@ class _Aspect(Enum):
     SIZE = auto()
     COPY = auto()
     """Its values, where they arrive unchanged."""
+    TRUNCATED = auto()
+    """Its values, where they arrive through a cast to integers."""
 
 
 _Fact = tuple[_Aspect, Hashable]
@@ -50,16 +54,22 @@ class DataFlow:
         self._choices: list[tuple[_Fact, str]] = []
         self._counts: list[_Fact] = []
 
-    def add_op(self, kind: str, inputs: Sequence[Hashable], outputs: Sequence[Hashable]) -> None:
+    def add_op(
+        self, kind: str, inputs: Sequence[Hashable], outputs: Sequence[Hashable], *, truncates: bool = False
+    ) -> None:
         rules, op = self._rules, object()
         read = _Aspect.SIZE if kind in rules.measuring else _Aspect.VALUES
         self._sources[_Aspect.VALUES, op] = [(read, tensor) for tensor in inputs]
-        self._sources[_Aspect.COPY, op] = [(_Aspect.COPY, t) for t in inputs[rules.carried.get(kind, NONE)]]
+        carried = inputs[rules.carried.get(kind, NONE)]
+        self._sources[_Aspect.COPY, op] = [(_Aspect.COPY, tensor) for tensor in carried]
+        uncast = _Aspect.COPY if truncates else _Aspect.TRUNCATED
+        self._sources[_Aspect.TRUNCATED, op] = [(uncast, tensor) for tensor in carried]
         self._sources[_Aspect.SIZE, op] = [
             *((_Aspect.SIZE, tensor) for tensor in inputs[rules.sized_by.get(kind, ALL)]),
             *((_Aspect.VALUES, tensor) for tensor in inputs[rules.sizing.get(kind, NONE)]),
         ]
         self._counts += [(_Aspect.COPY, tensor) for tensor in inputs[rules.counts.get(kind, NONE)]]
+        self._counts += [(_Aspect.TRUNCATED, tensor) for tensor in inputs[rules.divisors.get(kind, NONE)]]
         self.pass_on([op] * len(outputs), outputs)
 
     def pass_on(self, sources: Sequence[Hashable], targets: Sequence[Hashable]) -> None:

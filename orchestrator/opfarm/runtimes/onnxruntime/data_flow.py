@@ -33,6 +33,7 @@ _RULES = OpRules(
         **_each(FIRST, "ConstantOfShape Loop BlackmanWindow HammingWindow HannWindow"),
         "Resize": slice(-1, None),  # Its scales or its sizes, in any opset.
     },
+    divisors={"Div": SECOND, "Mod": SECOND, "Range": slice(2, 3)},
     carried={
         **_each(FIRST, "Abs Cast CastLike Expand Flatten Floor Gather Identity Reshape Round Slice Split"),
         **_each(FIRST, "Squeeze Transpose Unsqueeze"),
@@ -44,6 +45,7 @@ _RULES = OpRules(
         **_each(NONE, "Shape Size SequenceLength"),
     },
 )
+_INTEGERS = {number for name, number in onnx.TensorProto.DataType.items() if "INT" in name}
 _SEARCHES = {"BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}
 """ONNX Runtime's own loops, which generate tokens until the model says to stop."""
 
@@ -122,7 +124,8 @@ class _Tracer:
                 flow.pass_on(results, arguments[:-scanned])
                 flow.pass_on(results, outputs)
         else:
-            flow.add_op(node.op_type, inputs, outputs)
+            truncates = any(a.name == "to" and a.i in _INTEGERS for a in node.attribute)
+            flow.add_op(node.op_type, inputs, outputs, truncates=truncates)
             if node.op_type in _SEARCHES:
                 flow.add_choice(inputs, f"the number of turns of {name}")
 

@@ -130,6 +130,11 @@ class OnnxRuntime(Runtime):
 
         check_onnx_confined(spec, files)
 
+    def check_layers(self, spec: JobSpec, files: FileStore) -> None:
+        from opfarm.runtimes.onnxruntime.layers import check_tappable
+
+        check_tappable(spec, files)
+
     def default_sources(self, backend: str, facts: DeviceFacts) -> list[str]:
         if is_qnn(backend):
             check_hexagon(backend, facts)
