@@ -19,7 +19,9 @@ def stored(values, quantization):
 
 
 def judged(device, replayed=TRUE, quantization=None, *, expected=None, same_file=False, input_peak=0):
-    values = LayerValues(device, replayed, replayed if expected is None else expected, quantization, input_peak)
+    values = LayerValues(
+        device, replayed, replayed if expected is None else expected, quantization, input_peak
+    )
     return judge_layer("t", "Conv", values, same_file=same_file)
 
 
@@ -92,4 +94,4 @@ def test_passes_hold_every_tensor_once_and_keep_to_their_size():
 def test_the_earliest_suspect_is_shown_even_if_many_are_worse():
     layers = [LayerCheck(tensor=f"t{n}", op="Conv", own_db=15 - n, suspect=True) for n in range(9)]
     shown = [(one.layer.tensor, one.mark) for one in suspects_of(results.result(layers=layers))]
-    assert shown == [("t8", "worst"), ("t7", ""), ("t6", ""), ("t5", ""), ("t0", "earliest")]
+    assert shown == [("t8", "worst"), ("t0", "earliest"), ("t7", ""), ("t6", ""), ("t5", "")]

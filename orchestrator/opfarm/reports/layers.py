@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opfarm.analysis.layers import FP16_MAX, ranked
 from opfarm.reports.text import counted
 from opfarm_protocol.result import LayerCheck, Measurements
 
@@ -39,20 +40,21 @@ class Suspect:
     """Whether it is the worst, the earliest or both."""
     cause: str
     cure: str
+    """Empty if a suspect before it has the same."""
 
 
 def suspects_of(measured: Measurements) -> list[Suspect]:
-    """The worst few, worst first. The earliest is always among them, since it may be the others' cause."""
+    """The worst, the earliest, which may be the cause of all the others, and then the next worst."""
     in_order = [layer for layer in measured.layers if layer.suspect]
     if not in_order:
         return []
-    earliest, shown = in_order[0], sorted(in_order, key=lambda layer: layer.own_db or 0)[:SUSPECTS_SHOWN]
-    if earliest not in shown:
-        shown[-1] = earliest
-    suspects = []
+    earliest, (worst, *others) = in_order[0], ranked(in_order)
+    shown = [worst, *sorted(others, key=lambda layer: layer is not earliest)][:SUSPECTS_SHOWN]
+    suspects: list[Suspect] = []
     for layer in shown:
-        marks = [word for word, one in (("worst", shown[0]), ("earliest", earliest)) if one is layer]
+        marks = [word for word, one in (("worst", worst), ("earliest", earliest)) if one is layer]
         cause, cure = _CAUSES[layer.cause or "backend"]
+        cure = "" if any(cure == other.cure for other in suspects) else cure
         suspects.append(Suspect(layer, " and ".join(marks), f"{cause}{_evidence(layer)}.", cure))
     return suspects
 
@@ -62,11 +64,15 @@ def layers_headline(measured: Measurements) -> str:
     if count := sum(layer.suspect for layer in measured.layers):
         shown = f" ({SUSPECTS_SHOWN} shown)" if count > SUSPECTS_SHOWN else ""
         return f"{counted(count, 'suspect')} among {checked}{shown}."
-    judged = [layer for layer in measured.layers if layer.own_db is not None]
-    if not judged:
+    if not (judged := ranked(measured.layers)):
         return f"None of {checked} could be judged, since their inputs are not finite."
-    worst = min(judged, key=lambda layer: layer.own_db or 0)
-    return f"No suspect among {checked}. The most error is added by {worst.tensor}: {decibels(worst.own_db)}."
+    sentence = (
+        f"No suspect among {checked}. {judged[0].tensor} adds most error: {decibels(judged[0].own_db)}."
+    )
+    quantized = any(layer.held_range for layer in measured.layers)
+    if quantized and all(output.reference != "model" for output in measured.outputs):
+        return f"{sentence} To find ranges that clip, give the float model with --reference."
+    return sentence
 
 
 def decibels(value: float | None) -> str:
@@ -78,7 +84,7 @@ def _evidence(layer: LayerCheck) -> str:
         return ""
     needed = _span(layer.needed_range)
     if layer.held_range is None:
-        return f": it computes {needed}"
+        return f": it computes {needed}" if max(map(abs, layer.needed_range)) > FP16_MAX else ""
     return f": it holds {_span(layer.held_range)}, and the layer computes {needed}"
 
 

@@ -4,11 +4,14 @@ A tensor is known here by its index, as text, since names may be empty or alike.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from opfarm.analysis.layer_matching import Dataflow, FlowOp
 from opfarm.analysis.layers import Quantization
-from opfarm.formats.flatbuffer import Table, mapped, root
+from opfarm.errors import ModelError
+from opfarm.formats.flatbuffer import FlatbufferError, Table, mapped, root
 from opfarm.formats.flatbuffer_prefix import FlatbufferPrefix
 from opfarm.formats.tflite import IDENTIFIER, read_tflite
 from opfarm.runtimes.layer_pass import Tap
@@ -38,8 +41,8 @@ class TfliteGraph:
         self.graph = graph = model.subgraphs[self._index]
         self.outputs = [str(index) for index in graph.outputs]
         self.inputs = dict(zip(map(str, graph.inputs), spec.inputs, strict=False))
-        with mapped(path) as data:
-            tables = root(data).tables(2)[self._index].tables(0)
+        with self._opened() as whole:
+            tables = whole.tables(2)[self._index].tables(0)
             self.coded = {
                 str(index): coding
                 for index, tensor in enumerate(graph.tensors)
@@ -64,8 +67,8 @@ class TfliteGraph:
             for tensor in made:
                 if tensor in self.coded or graph.tensors[int(tensor)].dtype in _REALS:
                     taps[tensor] = Tap(tensor, op.type, tensor, self.coded.get(tensor))
-        names = {tensor: graph.tensors[int(tensor)].name or f"tensor {tensor}" for tensor in origins.values()}
         ends = [origins.get(index, str(index)) for index in graph.outputs]
+        names = {t: graph.tensors[int(t)].name or f"tensor {t}" for t in (*origins.values(), *ends)}
         self.flow = Dataflow([str(index) for index in graph.inputs], ops, ends, names)
         self.taps = list(taps.values())
 
@@ -78,10 +81,18 @@ class TfliteGraph:
         place. The subgraph is given this many signatures, so that the job's own number for it still holds.
         """
         outputs = [*self.outputs, *(t for t in dict.fromkeys(tensors) if t not in self.outputs)]
-        with mapped(self._path) as data:
+        with self._opened() as model:
             # A large model finds its weights by their distance from the file's start, which this moves.
-            shift = len(self._prefix(root(data), outputs, fed, signatures, 0))
-            return self._prefix(root(data), outputs, fed, signatures, shift) + data[:], outputs
+            shift = len(self._prefix(model, outputs, fed, signatures, 0))
+            return self._prefix(model, outputs, fed, signatures, shift) + model.data[:], outputs
+
+    @contextmanager
+    def _opened(self) -> Iterator[Table]:
+        try:
+            with mapped(self._path) as data:
+                yield root(data)
+        except (FlatbufferError, struct.error) as error:
+            raise ModelError(f"The .tflite model is damaged: {error}.") from error
 
     def _prefix(
         self,

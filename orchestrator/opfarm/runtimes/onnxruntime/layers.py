@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import onnx
+from google.protobuf.message import EncodeError
 
-from opfarm.errors import RuntimeFailure, SpecError
+from opfarm.errors import ModelError, RuntimeFailure, SpecError
 from opfarm.models.description import read_head
 from opfarm.runtimes.layer_pass import Array, LayerPass, RoundTensors, Tap
 from opfarm.runtimes.onnxruntime import onnx_file, ort_file
@@ -65,7 +66,12 @@ class OnnxLayers(LayerPass[OnnxGraph]):
         self, name: str, source: OnnxGraph, model: onnx.ModelProto, outputs: Sequence[str], *, on_cpu: bool
     ) -> RoundTensors:
         first, *weights = source.files
-        file = self.files.add_bytes(model.SerializeToString(), first.name)
+        try:
+            file = self.files.add_bytes(model.SerializeToString(), first.name)
+        except EncodeError as error:
+            raise ModelError(
+                "The model would pass ONNX's 2 GB. Save its weights as external data."
+            ) from error
         path = f"{self.device.stage('model', [file, *weights])}/{file.name}"
         inputs = self._driver.staged_inputs(list(source.inputs.values()))
         done = self.device.run(name, "layers", self._driver.untimed(path, on_cpu=on_cpu, inputs=inputs))

@@ -24,7 +24,8 @@ _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16}
 _CODES = {"int8", "uint8", "int16", "uint16"}
 _FUSED = {"Relu", "Clip"}
-"""Backends merge these into the op before them, unless its output is exposed."""
+"""Backends merge these into the op before them, unless its output is exposed. And a quantizer gives that
+output the range of the activation, so its clipping is meant."""
 _FOLDABLE = {*_FUSED, "BatchNormalization", "Identity", "Dropout"}
 _OF_SHAPE_ONLY = {"Shape", "Size"}
 _NEVER_REAL = {
@@ -58,6 +59,8 @@ class OnnxGraph:
         names = {name: name for name in self._origins.values()}
         ends = [self._origins.get(name, name) for name in self.outputs]
         names.update(zip(ends, self.outputs, strict=True))
+        if not all(isinstance(name, str) for name in self._origins):  # Protobuf then hands back bytes.
+            raise ModelError(f"{spec.model.name} has a tensor whose name is not UTF-8.")
         self.flow = Dataflow(inputs, ops, ends, names)
         self.taps = list(self._find_taps())
 
@@ -132,19 +135,23 @@ class OnnxGraph:
         """A quantized tensor is read after its QuantizeLinear: before it, the op would run in floats."""
         flow = self.flow
         fused = {op.inputs[0] for op in flow.ops if op.type in _FUSED}
+        fused -= {*flow.outputs, *(name for op in flow.ops if op.type not in _FUSED for name in op.inputs)}
         # QNN refuses a model that exposes the codes behind one of its outputs.
         ends = dict(zip(flow.outputs, self.outputs, strict=True))
         made = [(name, "input") for name in flow.inputs if name in self._quantized]
-        made += [(name, op.type) for op in flow.ops for name in op.outputs]
-        for tensor, op in made:
+        kinds = {name: op.type for op in flow.ops for name in op.outputs}
+        for op in flow.ops:
+            before = f"{kinds[op.inputs[0]]}+" if op.inputs[0] in fused and op.inputs[0] in kinds else ""
+            made += [(name, before + op.type) for name in op.outputs if name not in fused]
+        for tensor, kind in made:
             if tensor in self.coded:
-                yield Tap(tensor, op, ends.get(tensor, tensor), self.coded[tensor])
+                yield Tap(tensor, kind, ends.get(tensor, tensor), self.coded[tensor])
             elif tensor in self._quantized:
                 codes, coding = self._quantized[tensor]
                 if coding:
-                    yield Tap(tensor, op, ends.get(tensor, codes), coding)
-            elif tensor in self._real and (tensor in ends or tensor not in fused):
-                yield Tap(tensor, op, tensor)
+                    yield Tap(tensor, kind, ends.get(tensor, codes), coding)
+            elif tensor in self._real:
+                yield Tap(tensor, kind, tensor)
 
     def _quantization(self, names: Sequence[str]) -> Quantization | None:
         """None unless one constant scale serves the whole tensor, and its codes are whole bytes."""
