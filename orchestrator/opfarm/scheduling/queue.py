@@ -198,6 +198,7 @@ class _Intake:
             owner=ticket.owner,
             sweep_id=ticket.sweep_id,
             selector=selector,
+            device_name=selector if is_name(selector) else None,
             priority=ticket.priority,
             labels=dict(ticket.labels),
             model_name=spec.model.name,
