@@ -14,7 +14,7 @@ from opfarm_protocol.spec import Level
 
 FALLBACKS_NAMED = 5
 QUANTIZE, DEQUANTIZE = QDQ = ("QuantizeLinear", "DequantizeLinear")
-_KERNEL_VARIANT = re.compile(r"^(?:Nhwc|Fused|QLinear|DynamicQuantize|Q(?=Gemm))+")
+_KERNEL_VARIANT = re.compile(r"^(?:Nhwc|Fused|QLinear|DynamicQuantize(?!Linear)|Q(?=Gemm))+")
 
 
 def plain_type(kernel_type: str) -> str:

@@ -1,6 +1,6 @@
 """How each op changed between two results, and which ops account for a difference."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from opfarm.analysis.comparison.matching import match_ops
@@ -11,6 +11,7 @@ from opfarm_protocol.result import Measurements, Op
 MAX_CULPRITS = 5
 _CULPRITS_PART = 0.1
 """Of all the time that ops gained, or lost, a culprit has at least this part."""
+_TYPES_NAMED = 3
 
 
 def op_changes(a: Measurements, b: Measurements) -> list[OpChange]:
@@ -30,7 +31,10 @@ def op_changes(a: Measurements, b: Measurements) -> list[OpChange]:
 
 
 def culprits_of(changes: Sequence[OpChange], *, slower: bool) -> list[OpChange]:
-    """Op times come from one short pass and wander, so an op that came, went or moved is blamed first."""
+    """Op times come from one short pass and wander, so an op that came, went or moved is blamed first.
+
+    Ops that came, went or moved alike, and are each too small to be blamed, are blamed as one group.
+    """
     sign = 1 if slower else -1
     timed = any(change.delta_us for change in changes)
 
@@ -42,7 +46,40 @@ def culprits_of(changes: Sequence[OpChange], *, slower: bool) -> list[OpChange]:
 
     least = _CULPRITS_PART * sum(map(gain, changes))
     found = [change for change in changes if gain(change) >= least > 0]
+    alike: dict[str, list[OpChange]] = defaultdict(list)
+    for change in changes:
+        if 0 < gain(change) < least and (event := _event_of(change)):
+            alike[event].append(change)
+    found += [_group(event, group) for event, group in alike.items() if sum(map(gain, group)) >= least]
     return sorted(found, key=lambda change: (_is_same_op(change), -gain(change)))[:MAX_CULPRITS]
+
+
+def _event_of(change: OpChange) -> str | None:
+    a, b = change.a, change.b
+    if a and b:
+        return f"{a.backend} → {b.backend}" if a.backend != b.backend else None
+    return "new" if b else "gone"
+
+
+def _group(event: str, members: Sequence[OpChange]) -> OpChange:
+    """It has no `a` or `b`: its members are listed among all the changes."""
+    types = [kind for kind, _ in Counter(member.type for member in members).most_common()]
+    delta_us = total(member.delta_us for member in members)
+    delta_cycles = total(member.delta_cycles for member in members)
+    cost = format_us(abs(delta_us)) if delta_us else f"{abs(delta_cycles or 0):,.0f} cycles"
+    first = members[0]
+    return OpChange(
+        name=f"{len(members)} {'moved' if first.status == 'matched' else first.status} ops",
+        type=", ".join(types[:_TYPES_NAMED] + ["…"] * (len(types) > _TYPES_NAMED)),
+        status=first.status,
+        matched_by=None,
+        a=None,
+        b=None,
+        delta_us=delta_us,
+        estimated=any(member.estimated for member in members),
+        delta_cycles=delta_cycles,
+        summary=f"{event}, {cost} together: {first.name} and {len(members) - 1} more",
+    )
 
 
 def backend_changes(changes: Iterable[OpChange]) -> list[OpChange]:
@@ -50,13 +87,13 @@ def backend_changes(changes: Iterable[OpChange]) -> list[OpChange]:
 
 
 def type_changes(changes: Iterable[OpChange]) -> list[TypeChange]:
-    """The largest first. A pair whose types differ in name alone counts under B's."""
+    """The largest first. Each op counts under its own type, whatever it was paired with."""
     groups: dict[str, tuple[list[OpSide], list[OpSide]]] = defaultdict(lambda: ([], []))
     for change in changes:
         if change.a:
-            groups[change.a.type if change.matched_by == "name" else change.type][0].append(change.a)
+            groups[change.a.type][0].append(change.a)
         if change.b:
-            groups[change.type][1].append(change.b)
+            groups[change.b.type][1].append(change.b)
     made = [_type_change(kind, *sides) for kind, sides in groups.items()]
     return sorted(made, key=lambda change: -abs(change.delta_us or 0))
 
