@@ -29,6 +29,8 @@ CANDIDATES = [
     path
     for path in sorted([*FOLDER.parent.rglob("*.*"), *PUBLIC.glob("*")])
     if path.suffix not in (".py", ".pyc", ".md")
+    # The other field reports repeat formats, and some are there to be refused.
+    and (path.parent.name != "field_reports" or path.name == "qnn_viewer_text.txt")
 ]
 PROFILES = [path for path in CANDIDATES if path.is_file() and format_or_none(path)]
 TEXTS = [path for path in PROFILES if b"\0" not in path.read_bytes()]

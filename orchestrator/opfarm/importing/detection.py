@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opfarm.analysis.coverage import coverage_notices
 from opfarm.errors import SpecError
 from opfarm.formats.source import Source
 from opfarm.importing import aihub
@@ -43,6 +44,7 @@ def import_profiles(paths: Sequence[Path]) -> ImportedProfile:
     imported = first.load({found.name: source for found, source in files.items()})
     _check_numbers(imported.measurements, source)
     _warn_of_cut_gzip(imported.measurements, list(files.values()))
+    imported.measurements.warnings += coverage_notices(imported.measurements)
     return replace(imported, model_name=imported.model_name or _stem(paths[0]))
 
 

@@ -90,6 +90,7 @@ def measure_command(spec: JobSpec, setup: Setup, rounds: Sequence[Round], files:
         result.warnings += filter(None, [fallback_notice(result.fallbacks, spec.backend)])
     if spec.level == "off":
         result.level, result.ops, result.phases, result.overheads = LevelInfo(delivered="off"), [], [], []
+        result.warnings = [notice for notice in result.warnings if notice.code != "low_op_coverage"]
     cut = [notice for each in timed for notice in each.warnings if notice.code == "profile_cut_off"]
     result.warnings = [
         *(notice for notice in (*cut, *result.warnings) if notice.code not in _SAID_ANEW),

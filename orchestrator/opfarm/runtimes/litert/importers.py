@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from opfarm.analysis.breakdown import Breakdown
+from opfarm.analysis.breakdown import Breakdown, partition_of
 from opfarm.formats.source import MIB, Source
 from opfarm.importing.format import Format, ImportedProfile, measurements_of
 from opfarm.runtimes.litert.benchmark_model import (
@@ -21,11 +21,11 @@ from opfarm.runtimes.litert.collation import (
     Group,
     Ran,
     breakdown_of,
-    delegate_backend,
     group_entries,
     is_xnnpack_kernel,
     op_of,
 )
+from opfarm.runtimes.litert.delegation import ON_CPU, DelegateUse
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import Latency, Op, Phase, RuntimeInfo
 
@@ -35,13 +35,14 @@ NAME = "benchmark_model output"
 _SUMMARY_MEANS = ("Inference (avg)", "Inference", "no stats")
 
 
-def collate_benchmark(benchmark: Benchmark, runs_summed: int) -> tuple[Breakdown, str]:
-    """Also returns the backend that was asked for. The tables count the calls of `runs_summed` runs."""
+def collate_benchmark(benchmark: Benchmark, runs_summed: int) -> tuple[Breakdown, str | None]:
+    """Also returns the backend that ran, if known. The tables count the calls of `runs_summed` runs."""
     timed = [table for table in benchmark.tables if not table.at_load]
     outer = list(_entries([table for table in timed if not table.in_delegate], runs_summed))
     inner = list(_entries([table for table in timed if table.in_delegate], runs_summed))
     groups = group_entries(outer)
-    requested = _requested(benchmark, groups)
+    uses = benchmark.delegation.uses()
+    requested = _requested(uses, groups)
     breakdown = breakdown_of(groups, requested, _place_kernels(inner, groups))
     if not breakdown.ops:
         breakdown.level = "off"
@@ -53,8 +54,12 @@ def collate_benchmark(benchmark: Benchmark, runs_summed: int) -> tuple[Breakdown
             elif not (table.at_load or _is_op(row)):
                 phase.time_us /= runs_summed
                 breakdown.overheads.append(phase)
-    breakdown.warnings += _warnings(benchmark, breakdown, requested)
-    return breakdown, requested
+    backend = _backend_in_tables(groups, requested) if groups else _backend_in_log(uses)
+    if not groups and backend in ON_CPU and any(use.extent == "none" for use in uses):
+        breakdown.partitions.append(partition_of(str(backend), "builtin", [], opaque=True))
+    breakdown.warnings += _delegate_warnings(uses, breakdown, backend)
+    breakdown.warnings += _merged_kernel_warnings(breakdown)
+    return breakdown, backend
 
 
 def _is_op(row: BenchmarkRow) -> bool:
@@ -93,19 +98,55 @@ def _place_kernels(kernels: Sequence[Ran], groups: Sequence[Group]) -> list[Op]:
     return unplaced
 
 
-def _requested(benchmark: Benchmark, groups: Sequence[Group]) -> str:
-    """XNNPACK is on by default, so it counts only where the log says that it was asked for."""
-    named = benchmark.settings.get("delegate") or benchmark.settings.get("switch")
-    if named and (backend := delegate_backend(named)) != UNKNOWN_DELEGATE:
-        return backend
-    return next((group.backend for group in groups if group.backend not in (CPU, XNNPACK, "flex")), CPU)
+def _requested(uses: Sequence[DelegateUse], groups: Sequence[Group]) -> str:
+    """The tables may know the kind of a delegate that the log calls only external."""
+    if uses and uses[0].backend != UNKNOWN_DELEGATE:
+        return uses[0].backend
+    accelerators = (group.backend for group in groups if group.backend not in ON_CPU)
+    return next(accelerators, uses[0].backend if uses else CPU)
 
 
-def _warnings(benchmark: Benchmark, breakdown: Breakdown, requested: str) -> Iterator[Notice]:
-    unused = benchmark.settings.get("unused_delegate")
-    if unused and not breakdown.fallbacks:
-        message = f"The {unused} delegate took none of the model, so these times are not {requested}'s."
-        yield Notice(code="cpu_fallback", message=message)
+def _backend_in_tables(groups: Sequence[Group], requested: str) -> str:
+    used = [group.backend for group in groups]
+    return requested if requested in used else next((each for each in used if each not in ON_CPU), CPU)
+
+
+def _backend_in_log(uses: Sequence[DelegateUse]) -> str | None:
+    """A switch such as `Use gpu: [1]` proves nothing: the tool goes on without a delegate that it lacks."""
+    for use in uses:
+        if use.ran or (use.extent == "asked" and use.backend in ON_CPU):
+            return use.backend
+        if use.extent == "asked":
+            return None
+    return CPU
+
+
+def _delegate_warnings(
+    uses: Sequence[DelegateUse], breakdown: Breakdown, backend: str | None
+) -> Iterator[Notice]:
+    if breakdown.fallbacks:
+        return
+    for use in uses:
+        if use.extent == "none" and (use.backend not in ON_CPU or backend in ON_CPU):
+            whose = "the CPU's" if backend in ON_CPU else f"{backend}'s" if backend else "not its own"
+            message = f"The {use.name} delegate took none of the model, so these times are {whose}."
+            yield Notice(code="cpu_fallback", message=message)
+        elif use.extent == "part" and use.backend == backend and not breakdown.ops:
+            pieces = f", in {use.kernels} delegate kernel{'s' * (use.kernels > 1)}" if use.kernels else ""
+            message = (
+                f"The {use.name} delegate took only part of the model{pieces}, and the rest ran on the CPU. "
+                "Run benchmark_model with --enable_op_profiling=true to see which ops."
+            )
+            yield Notice(code="cpu_fallback", message=message)
+        elif use.extent == "asked" and backend is None and use.backend not in ON_CPU:
+            message = (
+                f"The {use.name} delegate was asked for, but the log does not say that it was applied. "
+                "These times may be the CPU's."
+            )
+            yield Notice(code="placement_unproven", message=message)
+
+
+def _merged_kernel_warnings(breakdown: Breakdown) -> Iterator[Notice]:
     if any("kernel" in op.details and "calls" in op.details for op in breakdown.ops):
         yield Notice(
             code="kernels_merged",

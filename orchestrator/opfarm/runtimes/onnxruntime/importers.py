@@ -12,7 +12,8 @@ from opfarm.importing.format import Format, ImportedProfile, measurements_of
 from opfarm.runtimes.onnxruntime import perf_test
 from opfarm.runtimes.onnxruntime.collation.breakdown import collate_onnxruntime
 from opfarm.runtimes.onnxruntime.collation.names import QNN_DEFAULT_BACKEND, main_backend
-from opfarm.runtimes.onnxruntime.profile import is_ort_profile, read_ort_profile
+from opfarm.runtimes.onnxruntime.profile import UNKNOWN_PROVIDER, is_ort_profile, read_ort_profile
+from opfarm.runtimes.qnn import viewer_text
 from opfarm.runtimes.qnn.profile import ACCELERATOR, QnnProfile, read_qnn_csv
 from opfarm.runtimes.qnn.profile_rows import is_qnn_csv
 from opfarm.runtimes.qnn.qhas import is_qhas, read_qhas
@@ -21,6 +22,7 @@ from opfarm_protocol.result import Latency, Measurements, RuntimeInfo
 
 PROFILE = "ONNX Runtime profile"
 QNN_CSV = "QNN profiling CSV"
+VIEWER_TEXT = "qnn-profile-viewer output"
 QHAS = "QHAS summary"
 PERF_RESULTS = "onnxruntime_perf_test result.csv"
 PERF_OUTPUT = "onnxruntime_perf_test output"
@@ -38,6 +40,8 @@ def _load(files: Mapping[str, Source]) -> ImportedProfile:
     qnn = read_qnn_csv(files[QNN_CSV]) if QNN_CSV in files else None
     qhas = [read_qhas(files[QHAS])] if QHAS in files else []
     if qnn and not qnn.executions:
+        if qnn.cut_off:
+            raise files[QNN_CSV].error("is cut off before its first inference ends")
         raise files[QNN_CSV].error(
             "holds no whole inference, only loading", "Run the model with profiling on."
         )
@@ -45,6 +49,7 @@ def _load(files: Mapping[str, Source]) -> ImportedProfile:
     if qnn and qhas and breakdown.accelerator["qhas"][0]["partition"] is None:
         raise _unrelated(files[QHAS], files[QNN_CSV], "they have no op in common")
     backend = main_backend(breakdown.partitions) if breakdown.partitions else None
+    backend = None if backend == UNKNOWN_PROVIDER else backend
     runtime = RuntimeInfo(name="qnn" if _is_qnn_alone(files, qnn) else "onnxruntime", backend=backend)
     runtime.emulated = bool(qnn and qnn.from_emulator)
     measurements = measurements_of(breakdown, runtime)
@@ -54,6 +59,20 @@ def _load(files: Mapping[str, Source]) -> ImportedProfile:
     return ImportedProfile(measurements, model_name)
 
 
+def _load_viewer_text(files: Mapping[str, Source]) -> ImportedProfile:
+    printed = viewer_text.read_viewer_text(files[VIEWER_TEXT])
+    qnn = printed.profile
+    breakdown = collate_onnxruntime(backend=None, qnn=qnn)
+    runtime = RuntimeInfo(name="qnn", backend=main_backend(breakdown.partitions), emulated=qnn.from_emulator)
+    measurements = measurements_of(breakdown, runtime)
+    measurements.first_inference_us = None
+    if measurements.latency_us:
+        least = min(printed.minimums_us, default=None)
+        measurements.latency_us = Latency(mean=measurements.latency_us.mean, min=least, profiled=True)
+    measurements.warnings += _caveats(files, breakdown, qnn)
+    return ImportedProfile(measurements)
+
+
 def _is_qnn_alone(files: Mapping[str, Source], qnn: QnnProfile | None) -> bool:
     """qnn-profile-viewer's files may come from any program that calls QNN."""
     return files.keys() <= {QNN_CSV, QHAS} and (qnn is None or qnn.from_viewer)
@@ -61,7 +80,7 @@ def _is_qnn_alone(files: Mapping[str, Source], qnn: QnnProfile | None) -> bool:
 
 def _caveats(files: Mapping[str, Source], breakdown: Breakdown, qnn: QnnProfile | None) -> list[Notice]:
     notices = []
-    if files.keys() <= {QNN_CSV, QHAS}:
+    if files.keys() <= {QNN_CSV, QHAS, VIEWER_TEXT}:
         message = "Only QNN's partitions are covered: an op on the CPU is in neither the ops nor the latency."
         notices.append(Notice(code="accelerator_only", message=message))
     shows_htp = QHAS in files or (qnn and ACCELERATOR in qnn.executions[0].totals)
@@ -147,6 +166,13 @@ FORMATS = (
     Format("onnxruntime-profile", PROFILE, is_ort_profile, _load),
     Format("qnn-csv", QNN_CSV, is_qnn_csv, _load),
     Format("qhas", QHAS, is_qhas, _load),
+    Format(
+        "qnn-viewer-text",
+        VIEWER_TEXT,
+        lambda source: source.holds(viewer_text.SIGN),
+        _load_viewer_text,
+        weakness=1,
+    ),
     Format("perf-test-csv", PERF_RESULTS, perf_test.is_results, _load, weakness=2),
     Format("perf-test-log", PERF_OUTPUT, perf_test.is_summary, _load, weakness=2),
 )

@@ -9,12 +9,14 @@ from opfarm.formats.spreadsheet import DELIMITERS, IntegerColumn, split_cells
 MAX_RUNS = 5_000_000
 
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,30})?(?:[eE][-+]?[0-9]{1,2})?"
-_MICROSECONDS = {"s": 1e6, "ms": 1e3}
+_MICROSECONDS = {"s": 1e6, "sec": 1e6, "ms": 1e3}
 _LABELS = {
     "Session creation time cost": "load_us",
     "First inference time cost": "first_us",
     "Average inference time cost": "mean_us",
     "Average inference time cost total": "mean_us",
+    "Average time cost": "mean_us",
+    "Total iterations": "count",
     "Min Latency": "min_us",
     "P50 Latency": "median_us",
     "P90 Latency": "p90_us",
@@ -22,9 +24,9 @@ _LABELS = {
     "Total inference requests": "count",
     "Peak working set size": "peak_bytes",
 }
-_FIGURE = re.compile(rf"({'|'.join(_LABELS)}): +(.*)")
-_VALUE = re.compile(rf"({_NUMBER})(?: *(s|ms|bytes))?(?![\w.,])")
-_SUMMARY_MARK = re.compile(r"Total inference requests: *[0-9]")
+_FIGURE = re.compile(rf"({'|'.join(_LABELS)})(: +|:| is )(.*)")
+_VALUE = re.compile(rf"({_NUMBER})(?: *(sec|s|ms|bytes))?(?![\w.,])")
+_SUMMARY_MARK = re.compile(r"Total inference requests:\s*[0-9]|Total iterations:[0-9]+\s+Average time cost:")
 _SECONDS = re.compile(_NUMBER.replace(r"\.", "[.,]"))
 _STATISTICS_LINE = re.compile(r'"?(?:Min|Max|P[0-9]+) Latency')
 _TITLE_LINES = 20
@@ -54,10 +56,15 @@ def is_summary(source: Source) -> bool:
 
 def read_summary(source: Source) -> PerfTestSummary:
     summary = PerfTestSummary()
+    prints_memory = True
     for number, line in enumerate(source.lines(), 1):
         if not (figure := _FIGURE.search(line.replace("\u00a0", " "))):
             continue
-        key, value = _LABELS[figure[1]], _VALUE.match(figure[2])
+        key, value = _LABELS[figure[1]], _VALUE.match(figure[3])
+        if key == "peak_bytes" and figure[2] == ":" and "bytes" not in figure[3]:
+            continue  # The statistics repeat it, without a unit.
+        if key == "count":
+            prints_memory = figure[2] != ":"  # Old versions print neither that space nor the memory.
         if (
             not value
             or key.endswith("_us") != (value[2] in _MICROSECONDS)
@@ -73,8 +80,10 @@ def read_summary(source: Source) -> PerfTestSummary:
         summary.figures[key] = round(float(value[1]) * _MICROSECONDS.get(value[2], 1), 6)
     if not {"mean_us", "count"} <= summary.figures.keys():
         raise source.error("ends before the average inference time of its last run")
-    whole = "peak_bytes" in summary.figures and ("min_us" in summary.figures) == ("p99_us" in summary.figures)
-    summary.cut_off |= not whole
+    summary.cut_off |= prints_memory and "peak_bytes" not in summary.figures
+    summary.cut_off |= "p99_us" not in summary.figures and bool(
+        {"min_us", "median_us"} & set(summary.figures)
+    )
     return summary
 
 

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -16,7 +16,15 @@ EVENT_CAP = 1_000_000
 MAX_EVENTS = 5_000_000
 MAX_NODES = 100_000
 
+UNKNOWN_PROVIDER = "unknown"
+"""The first versions do not name a node's provider."""
+
 _KERNEL = "_kernel_time"
+_QUEUEING_PROVIDERS = frozenset(
+    f"{name}ExecutionProvider"
+    for name in ("CUDA", "ROCM", "Dml", "WebGpu", "Js", "Tensorrt", "NvTensorRTRTX", "MIGraphX")
+)
+"""Their nodes end as soon as the work is queued on the GPU."""
 _LOAD_EVENTS = frozenset(
     {"model_loading_uri", "model_loading_array", "model_loading_proto", "model_loading_istream"}
     | {"model_loading_from_saved_proto", "session_initialization"}
@@ -58,6 +66,8 @@ class OrtProfile:
     inference_times_us: list[float] = field(default_factory=list)
     compiled_calls: list[tuple[int, OrtKernel, float]] = field(default_factory=list)
     """Each call of a compiled partition, in order: the inference, the partition and its time."""
+    timed_on_gpu: set[OrtKernel] = field(default_factory=set)
+    """Their times are those of the GPU kernels that they launched."""
     load_us: float | None = None
     whole: bool = True
     warnings: list[Notice] = field(default_factory=list)
@@ -65,7 +75,7 @@ class OrtProfile:
 
 _Path = tuple[OrtKernel, ...]
 _Call = tuple[float, float, OrtKernel, dict[_Path, float] | None]
-"""Start, duration, node and, if others ran inside it, the own time of each and of itself."""
+"""Start, duration, node and, if others ran inside it or on a GPU, the own time of each and of itself."""
 
 
 def is_ort_profile(source: Source) -> bool:
@@ -97,7 +107,22 @@ def read_ort_profile(source: Source) -> OrtProfile:
     elif not events.closed or any(folding.open_calls.values()):
         profile.warnings.append(source.cut_off_notice(kept))
     profile.whole = not profile.warnings
+    folding.use_dispatches()
+    profile.warnings += _launch_time_notices(profile)
     return profile
+
+
+def _launch_time_notices(profile: OrtProfile) -> list[Notice]:
+    providers = {node.kernel.provider for node in profile.nodes} & _QUEUEING_PROVIDERS
+    return [
+        Notice(
+            code="launch_times",
+            message=f"The profile has no GPU kernel times for {provider}. Its ops show how long each took "
+            "to launch or to wait for earlier work, not how long it ran. Profile with a build of ONNX "
+            "Runtime that has GPU profiling, such as one made with --enable_cuda_profiling.",
+        )
+        for provider in sorted(providers - {kernel.provider for kernel in profile.timed_on_gpu})
+    ]
 
 
 class _Folding:
@@ -111,11 +136,22 @@ class _Folding:
         self.open_compiled: list[tuple[OrtKernel, float]] = []
         self.kernels: dict[tuple[str, str, str | float], OrtKernel] = {}
         self.nodes: dict[_Path, ProfiledNode] = {}
+        self.last_node: TraceEvent | None = None
+        self.unnamed: dict[tuple[str, str], OrtKernel] = {}
+        self.numbered: dict[tuple[OrtKernel, int], OrtKernel] = {}
+        self.dispatches_us: dict[str, array[float]] = {}
 
     def add(self, events: list[TraceEvent]) -> None:
         for event in events:
             if event.name.endswith(_KERNEL):
                 self._add_call(event)
+                self.last_node = event
+            elif event.cat == "Kernel":
+                self._add_gpu_kernel(event)
+            elif event.cat == "Api":
+                self._add_dispatch(event)
+            elif self.unnamed and event.name == "SequentialExecutor::Execute":
+                self._number_unnamed(self.open_calls.get(event.tid, []), event.ts)
             elif event.name == "model_run":
                 self._end_inference(event)
             elif event.name == "profile_truncated":
@@ -137,6 +173,56 @@ class _Folding:
         calls.append((event.ts, event.dur, kernel, inside))
         if kernel.compiled_number is not None:
             self.open_compiled.append((kernel, event.dur))
+
+    def _add_gpu_kernel(self, event: TraceEvent) -> None:
+        """CUDA's and ROCm's kernels follow the node that launched them. Older ones name only its type."""
+        node, args = self.last_node, event.args
+        if not (node and args and (calls := self.open_calls.get(node.tid))):
+            return
+        start, duration, kernel, inside = calls[-1]
+        launched = args.parent_name == node.name if args.parent_name else args.op_name == kernel.type
+        if launched and kernel.type not in _CONTROL_FLOW:
+            own = inside or {}
+            own[(kernel,)] = own.get((kernel,), 0.0) + event.dur
+            calls[-1] = start, duration, kernel, own
+            self.profile.timed_on_gpu.add(kernel)
+
+    def _add_dispatch(self, event: TraceEvent) -> None:
+        """WebGPU's come after all other events, on another clock, and are named `node&type&program`."""
+        if node := event.name.rpartition("&")[0]:
+            self._check_room(len(self.dispatches_us))
+            self.dispatches_us.setdefault(node, array("d")).append(event.dur)
+
+    def use_dispatches(self) -> None:
+        """Only their order tells their inference, so each node's must divide evenly, or none is used."""
+        if not self.dispatches_us:
+            return
+        nodes = {f"{node.kernel.name}&{node.kernel.type}": node for node in self.profile.nodes}
+        if len(nodes) < len(self.profile.nodes) or any(
+            name not in nodes or len(times) % len(nodes[name].times_us)
+            for name, times in self.dispatches_us.items()
+        ):
+            return
+        for name, times in self.dispatches_us.items():
+            node = nodes[name]
+            each = len(times) // len(node.times_us)
+            node.times_us = array("d", (sum(times[at : at + each]) for at in range(0, len(times), each)))
+            self.profile.timed_on_gpu.add(node.kernel)
+
+    def _number_unnamed(self, calls: list[_Call], since: float) -> None:
+        """Old versions give such nodes no name or index, so their order in one run of a graph names them."""
+        first = len(calls)
+        while first and calls[first - 1][0] >= since:
+            first -= 1
+        nameless = [at for at in range(first, len(calls)) if not calls[at][2].name]
+        for number, at in enumerate(nameless):
+            start, duration, kernel, inside = calls[at]
+            if (kernel, number) not in self.numbered:
+                self._check_room(len(self.numbered))
+                self.numbered[kernel, number] = replace(kernel, name=f"{kernel.type}_{number}")
+            named = self.numbered[kernel, number]
+            inside = inside and {(named, *path[1:]): time for path, time in inside.items()}
+            calls[at] = start, duration, named, inside
 
     def _adopt(self, calls: list[_Call], event: TraceEvent, parent: OrtKernel) -> dict[_Path, float]:
         first = len(calls)
@@ -162,6 +248,8 @@ class _Folding:
             self.open_calls.clear()
         if calls and not event.ts <= calls[0][0] <= calls[-1][0] <= event.ts + event.dur + 1:
             raise self._disordered()
+        if self.unnamed:
+            self._number_unnamed(calls, event.ts)
         inference = len(self.profile.inference_times_us)
         for path, time_us in _own_times(calls).items():
             (self.nodes.get(path) or self._new_node(path, inference)).times_us.append(time_us)
@@ -171,16 +259,20 @@ class _Folding:
 
     def _new_kernel(self, event: TraceEvent, args: Args) -> OrtKernel:
         name = event.name.removesuffix(_KERNEL)
-        if not args.op_name or not args.provider:
-            raise self.source.error(f"does not give the type and provider of node {name[:200]!r}")
-        self._check_room(len(self.kernels))
+        if not args.op_name:
+            raise self.source.error(f"does not give the type of node {name[:200]!r}")
+        self._check_room(len(self.kernels) + len(self.unnamed))
+        provider, index = args.provider or UNKNOWN_PROVIDER, str(args.node_index).removesuffix(".0")
+        if not name and not index:
+            nameless = OrtKernel("", args.op_name, provider, "", [], [], None)
+            return self.unnamed.setdefault((args.op_name, provider), nameless)
         stem, _, number = name.rpartition("_")
         compiled = stem == f"{args.provider}_{args.op_name}" and number.isdecimal() and len(number) < 10
         kernel = self.kernels[event.name, args.op_name, args.node_index] = OrtKernel(
-            name,
+            name or f"{args.op_name}_{index}",
             args.op_name,
-            args.provider,
-            str(args.node_index).removesuffix(".0"),
+            provider,
+            index,
             _shapes(args.input_type_shape),
             _shapes(args.output_type_shape),
             int(number) if compiled else None,

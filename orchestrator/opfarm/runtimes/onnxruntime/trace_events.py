@@ -17,6 +17,8 @@ class Args(msgspec.Struct, gc=False):
     op_name: str = ""
     provider: str = ""
     node_index: str | float = ""
+    parent_name: str = ""
+    """In a GPU kernel's event: the event of the node that launched it."""
     input_type_shape: msgspec.Raw = msgspec.Raw()
     output_type_shape: msgspec.Raw = msgspec.Raw()
 
@@ -25,6 +27,7 @@ class TraceEvent(msgspec.Struct, gc=False):
     name: str
     ts: Microseconds
     dur: Microseconds
+    cat: str = ""
     tid: float | str = 0
     args: Args | None = None
 
@@ -35,6 +38,9 @@ _BOUNDARY = re.compile(r"\}\s*,\s*" + _EVENT_START)
 _ARRAY_END = re.compile(r"\s*(?:,\s*)?\]")
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" :'
 _USUAL_EVENT_LENGTH = 8192
+_EARLY_END = re.compile(r"\}\s*\}\s*,?\s*\]")
+_SHAPES_WITH_COMMA, _SHAPES = "]},]", "]}]"
+"""Version 1.11 leaves a comma after the last shape if a later input is a constant."""
 
 _decode_batch = msgspec.json.Decoder(list[TraceEvent]).decode
 _decode_event = msgspec.json.Decoder(TraceEvent).decode
@@ -81,6 +87,8 @@ class EventStream:
         try:
             return _decode_batch(f"[{events}]")
         except msgspec.DecodeError:
+            if _SHAPES_WITH_COMMA in events:
+                return self._whole(events.replace(_SHAPES_WITH_COMMA, _SHAPES))
             pieces = _BOUNDARY.split(events[:-1])
             return [self._mended(piece + "}", self.count + n) for n, piece in enumerate(pieces, 1)]
 
@@ -89,10 +97,17 @@ class EventStream:
             return _decode_event(event)
         except msgspec.DecodeError as error:
             cause = error
+        if _EARLY_END.search(event):
+            raise self.source.error(
+                f"has more events after its end, at event {number:,}: two sessions wrote this one file, "
+                "or two profiles were joined",
+                "ONNX Runtime names a profile by the time it starts, so give each session its own "
+                "`profile_file_prefix`.",
+            )
         # Older versions write a node's name without escaping it.
         head, _, rest = event.partition(_BEFORE_NAME)
         name, found, args = rest.rpartition(_AFTER_NAME)
-        if found:
+        if found and _AFTER_NAME not in name:
             with suppress(msgspec.DecodeError):
                 return _decode_event(head + _BEFORE_NAME + json.dumps(name)[1:-1] + _AFTER_NAME + args)
         raise self.source.error(
@@ -101,6 +116,7 @@ class EventStream:
         )
 
     def _last(self, rest: str) -> list[TraceEvent]:
+        rest = rest.replace(_SHAPES_WITH_COMMA, _SHAPES)
         try:
             _, end = json.JSONDecoder().raw_decode(rest)
         except ValueError:

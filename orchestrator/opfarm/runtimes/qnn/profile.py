@@ -59,6 +59,8 @@ class QnnProfile:
     stages: list[Stage] = field(default_factory=list)
     executions: list[Execution] = field(default_factory=list)
     cut_off: bool = False
+    averaged: bool = False
+    """Each execution is the average of all of its graph's."""
     warnings: list[Notice] = field(default_factory=list)
 
     @property
@@ -78,16 +80,22 @@ class QnnProfile:
 def read_qnn_csv(source: Source) -> QnnProfile:
     """A file of loading alone is valid. Of several sessions appended to one file, the last stands."""
     rows = RowStream(source)
-    blocks = _Blocks(source)
-    for root, children in _events(rows, source):
-        blocks.add(root, children)
-    profile = blocks.finish()
+    profile = profile_of_rows(rows, source)
     profile.cut_off |= rows.broken_tail or source.cut_off
     if not profile.stages and not profile.executions:
+        if profile.cut_off:
+            raise source.error("is cut off before its first block of QNN events ends")
         raise source.error(
             "holds no whole block of QNN events", "Run at least one inference with `profiling_level` set."
         )
     return profile
+
+
+def profile_of_rows(rows: Iterable[QnnRow], source: Source) -> QnnProfile:
+    blocks = _Blocks(source)
+    for root, children in _events(rows, source):
+        blocks.add(root, children)
+    return blocks.finish()
 
 
 def _events(rows: Iterable[QnnRow], source: Source) -> Iterator[tuple[QnnRow, list[QnnRow]]]:

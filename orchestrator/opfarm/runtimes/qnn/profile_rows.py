@@ -16,6 +16,8 @@ _AS_WRITTEN = ",", (1, 2, 3, 4, 5, 6), True
 _MEASURED_UNITS = ("US", "CYCLES", "COUNT")
 _KEYWORD = re.compile(r"[A-Za-z][A-Za-z _-]*")
 _LEVELS = ("ROOT", "SUB-EVENT")
+_BELOW_OPS = re.compile(r"\s*(?:SUB-){2,}EVENT\s*", re.IGNORECASE)
+"""The linting level describes each op in such rows, whose Time may be text, commas and all."""
 _RESAVE = "Give the file as QNN wrote it, or save it again with the Time column as plain whole numbers."
 
 
@@ -83,6 +85,8 @@ class RowStream:
             or not unit
             or not (_KEYWORD.fullmatch(message) and _KEYWORD.fullmatch(timer))
         ):
+            if any(map(_BELOW_OPS.fullmatch, cells)):
+                return None
             raise ValueError(f"{layout.delimiter.join(cells)[:120]!r} is not a row of the profile")
         if unit not in _MEASURED_UNITS or time == "UNKNOWN":
             return None

@@ -157,6 +157,8 @@ class _Collation:
                 op = kernel_op(node, inferences, backend, partition, self.names)
                 if node in self.layout.inferred and partition is not None:
                     op.details["partition_inferred"] = True
+                if kernel in profile.timed_on_gpu:
+                    op.details["gpu_kernel_time"] = True
                 self._add([op], [op.time_us])
                 continue
             if partition is not None and not self.layout.partitions[partition].nodes:
@@ -180,6 +182,16 @@ class _Collation:
                 backend = backend_of(QNN_PROVIDER, self.backend)
                 self.layout.partitions.append(partition_of(backend, QNN_PROVIDER, [], opaque=True))
             self._add_graph(graph, listed[position], graph.compute_us())
+        if len(dealt.graphs) > 1 and qnn.from_viewer:
+            self.breakdown.accelerator["graphs"] = [
+                {
+                    "name": graph.name,
+                    "partition": partition,
+                    "executions": None if qnn.averaged else len(graph.inferences),
+                    "time_us": graph.median_of(lambda run: run.time_us),
+                }
+                for graph, partition in zip(dealt.graphs, listed, strict=False)
+            ]
 
     def _add_graph(self, graph: QnnGraph, partition: int | None, compute_us: float) -> None:
         partition = self._partition_by_names(graph, partition)

@@ -1,5 +1,6 @@
-"""No row of a QNN CSV names its graph, so its executions are dealt out to graphs by order."""
+"""Deals a QNN CSV's executions out to graphs: by order, as only qnn-profile-viewer names them."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from opfarm.analysis.breakdown import steady_median
 from opfarm.errors import SpecError
 from opfarm.runtimes.onnxruntime.profile import OrtKernel, OrtProfile
 from opfarm.runtimes.qnn.profile import ACCELERATOR, Execution, QnnOp, QnnProfile
+from opfarm.units import format_us
 from opfarm_protocol.base import Notice
 
 # The two profilers read different clocks.
@@ -21,6 +23,11 @@ class QnnGraph:
     ops: tuple[QnnOp, ...]
     inferences: dict[int, list[Execution]] = field(default_factory=dict)
     """A graph inside a Loop runs several times in one inference."""
+
+    @property
+    def name(self) -> str:
+        named = next((runs[0].graph for runs in self.inferences.values()), None)
+        return re.sub(r"^Graph [0-9]+: (?=.)", "", named or "")
 
     def median_of(self, read: Callable[[Execution], float | None]) -> float | None:
         sums = []
@@ -90,6 +97,9 @@ def deal_alone(qnn: QnnProfile, graph_count: int | None) -> Dealt:
         period = distinct if qnn.from_viewer else max(distinct, _graphs_loaded(qnn))
     else:
         period = graph_count or _graphs_loaded(qnn) or 1
+    in_turn = all(run.graph == executions[at % period].graph for at, run in enumerate(executions))
+    if qnn.from_viewer and period > 1 and (qnn.averaged or not in_turn):
+        return _deal_by_name(qnn)
     graphs = [QnnGraph(execution.ops) for execution in executions[:period]]
     count = len(executions) // period
     times = [0.0] * count
@@ -104,6 +114,30 @@ def deal_alone(qnn: QnnProfile, graph_count: int | None) -> Dealt:
         times[inference] += execution.time_us
     cut = qnn.cut_off or count * period < len(executions) or not count
     return Dealt(graphs, inference_times_us=times, warnings=[_cut_off(qnn, count)] if cut else [])
+
+
+def _deal_by_name(qnn: QnnProfile) -> Dealt:
+    """Graphs that do not take turns, as a language model's prefill and decode, make no one inference."""
+    graphs: dict[str | None, QnnGraph] = {}
+    for execution in qnn.executions:
+        graph = graphs.setdefault(execution.graph, QnnGraph(execution.ops))
+        if graph.ops != execution.ops:
+            raise SpecError(f"{qnn.name} lists different ops in two executions of {graph.name}", _AS_WRITTEN)
+        graph.inferences[len(graph.inferences)] = [execution]
+
+    def described(graph: QnnGraph) -> str:
+        count = len(graph.inferences)
+        often = "on average" if qnn.averaged else "once" if count == 1 else f"{count:,} times"
+        return f"{graph.name} {often}, {format_us(graph.median_of(lambda run: run.time_us) or 0)}"
+
+    message = (
+        f"{qnn.name} holds {len(graphs)} graphs, and so no single latency: "
+        f"{'; '.join(map(described, graphs.values()))}. Each is a partition, and shares count each once."
+    )
+    warnings = [Notice(code="several_graphs", message=message)]
+    if qnn.cut_off:
+        warnings.append(_cut_off(qnn, len(qnn.executions)))
+    return Dealt(list(graphs.values()), warnings=warnings)
 
 
 def _graphs_loaded(qnn: QnnProfile) -> int:
