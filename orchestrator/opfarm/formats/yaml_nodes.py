@@ -3,7 +3,10 @@
 So `010`, `1.10`, `12:30` and `off` are text, until the reader of a key says what they mean.
 """
 
+import re
+import unicodedata
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -11,7 +14,9 @@ import yaml
 from opfarm.errors import SpecError
 
 _MAX_BYTES = 1 << 20
-_MAX_VALUES = 10_000
+_MAX_ALIASED_VALUES = 100_000
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u3000]")
+_COMMENT = re.compile("#.*")
 _STANDARD = "tag:yaml.org,2002:"
 _NESTING = "Keep an alias out of its own anchor. The docs show the file's shape."
 _QUOTES = "Put quotes around a value that starts with * ! @ or %, or holds a brace, a comma or a colon."
@@ -36,6 +41,7 @@ def read_yaml(path: Path, label: str, mistakes: list[tuple[int, SpecError]] | No
     content = _content(path, label)
     builder = _Builder(label)
     try:
+        _refuse_odd_spaces(content, label)
         root = yaml.compose(content, yaml.SafeLoader)
         node = builder.build(root) if root else YamlNode(None, 1)
     except yaml.MarkedYAMLError as error:
@@ -67,6 +73,29 @@ def _content(path: Path, label: str) -> bytes:
     return content
 
 
+def _refuse_odd_spaces(content: bytes, label: str) -> None:
+    """Text pasted from a web page has them. YAML takes one for a letter, and fails on some other line."""
+    text = content.decode(yaml.reader.Reader(content).encoding or "utf-8")
+    if not _ODD_SPACE.search(text):
+        return
+    # With plain spaces it reads as it was meant. Inside a value or a comment, an odd one does no harm.
+    meant = _ODD_SPACE.sub(" ", text)
+    tokens = list(yaml.scan(meant, yaml.SafeLoader))
+    allowed = bytearray(len(text))
+    for token, following in pairwise(tokens):
+        start, end = token.start_mark.index, token.end_mark.index
+        if isinstance(token, yaml.ScalarToken):
+            allowed[start:end] = b"\1" * (end - start)
+        for comment in _COMMENT.finditer(meant, end, following.start_mark.index):
+            allowed[comment.start() : comment.end()] = b"\1" * len(comment[0])
+    if found := next((odd for odd in _ODD_SPACE.finditer(text) if not allowed[odd.start()]), None):
+        line, name = text.count("\n", 0, found.start()) + 1, unicodedata.name(found[0]).lower()
+        raise SpecError(
+            f"{label}, line {line}: YAML takes the {name} (U+{ord(found[0]):04X}) here for a letter.",
+            "Replace it with an ordinary space. If it belongs to a value, put quotes around the value.",
+        )
+
+
 def _syntax_error(label: str, error: yaml.MarkedYAMLError) -> SpecError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     said = ", ".join(filter(None, (error.context, error.problem)))
@@ -88,12 +117,17 @@ class _Builder:
     def __init__(self, label: str) -> None:
         self.mistakes: list[tuple[int, SpecError]] = []
         self._label = label
-        self._count = 0
+        self._built: set[yaml.Node] = set()
+        self._aliased = 0
 
     def build(self, node: yaml.Node) -> YamlNode:
-        self._count += 1
-        if self._count > _MAX_VALUES:
-            raise SpecError(f"{self._label} expands to over {_MAX_VALUES:,} values.", "Use fewer aliases.")
+        self._aliased += node in self._built
+        self._built.add(node)
+        if self._aliased > _MAX_ALIASED_VALUES:
+            raise SpecError(
+                f"{self._label} expands to over {_MAX_ALIASED_VALUES:,} values through its aliases.",
+                "That is the limit. Use fewer aliases, or fewer within anchors.",
+            )
         line, span = node.start_mark.line + 1, (node.start_mark.index, node.end_mark.index)
         if not node.tag.startswith(_STANDARD):
             self._mistake(node, f"YAML reads {node.tag} as a tag.", _QUOTES)
