@@ -36,6 +36,7 @@ LEASE_S = Number("OPFARM_LEASE_S", 30.0)
 RECONNECT_S = Number("OPFARM_RECONNECT_S", 120.0)
 CHECK_INTERVAL_S = Number("OPFARM_CHECK_INTERVAL_S", 3600.0, zero_means="never")
 MAX_WAIT_S = Number("OPFARM_MAX_WAIT_S", None, zero_means="no waiting")
+MAX_IDLE_LOAD = Number("OPFARM_MAX_IDLE_LOAD", 0.3)
 RETENTION_DAYS = Number("OPFARM_RETENTION_DAYS", None)
 MAX_FILE_GB = Number("OPFARM_MAX_FILE_GB", 16.0)
 FILE_CACHE_GB = Number("OPFARM_FILE_CACHE_GB", 20.0)
@@ -48,6 +49,7 @@ def check_numbers() -> None:
         RECONNECT_S,
         CHECK_INTERVAL_S,
         MAX_WAIT_S,
+        MAX_IDLE_LOAD,
         RETENTION_DAYS,
         MAX_FILE_GB,
         FILE_CACHE_GB,

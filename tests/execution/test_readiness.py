@@ -10,7 +10,7 @@ from opfarm.execution.readiness import Readiness
 from tests.simulation import spec_of
 
 
-def wait(monkeypatch, beside_last_round, loads, max_wait_s=200):
+def wait(monkeypatch, beside_last_round, loads, max_wait_s=200, turns=1):
     """The pause, and the window of each survey. Loads are in percent."""
     windows, loads = [], iter(loads)
 
@@ -26,8 +26,10 @@ def wait(monkeypatch, beside_last_round, loads, max_wait_s=200):
         return "\n".join(said)
 
     monkeypatch.setattr(readiness, "_POLL_S", 0)
+    monkeypatch.delenv("OPFARM_MAX_IDLE_LOAD", raising=False)
     supervisor, context = mock.Mock(call=survey), mock.Mock(journal=Journal())
-    return Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=False).wait("turn-1"), windows
+    ready = Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=False)
+    return [ready.wait(f"turn-{number}") for number in range(turns)][-1], windows
 
 
 def test_a_device_that_was_idle_beside_its_last_runner_gets_no_rest(monkeypatch):
@@ -47,6 +49,8 @@ def test_one_that_stays_busy_is_flagged(monkeypatch):
     assert (pause.idle_load, pause.unmet) == (0.9, ["busy"])
 
 
-def test_with_waiting_off_the_load_is_unknown(monkeypatch):
-    pause, windows = wait(monkeypatch, 5, [], max_wait_s=0)
-    assert (pause.idle_load, windows) == (None, [0])
+@pytest.mark.parametrize(("lasts_s", "load", "rests"), [(1000, 0.9, 1), (-1, 0.7, 3)])
+def test_with_waiting_off_a_busy_device_is_still_flagged(monkeypatch, lasts_s, load, rests):
+    monkeypatch.setattr(readiness, "_READING_LASTS_S", lasts_s)
+    pause, windows = wait(monkeypatch, None, [90, 80, 70], max_wait_s=0, turns=3)
+    assert (pause.idle_load, pause.unmet, pause.waited_s, windows.count(0.1)) == (load, ["busy"], {}, rests)

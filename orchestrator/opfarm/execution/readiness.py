@@ -5,21 +5,22 @@ import time
 from opfarm.analysis.conditions import Sample, Sensors
 from opfarm.execution.context import AttemptContext, Pause
 from opfarm.execution.supervisor import Supervisor
-from opfarm.settings import MAX_WAIT_S
+from opfarm.settings import MAX_IDLE_LOAD, MAX_WAIT_S
 from opfarm_protocol.conditions import Flag
 from opfarm_protocol.spec import JobSpec
 
 MAX_TEMPERATURE_C = 70
 MIN_BATTERY_PERCENT = 20
-MAX_IDLE_LOAD = 0.3
 _LIMITS_S: dict[Flag, float] = {"hot": 120, "low_battery": 120, "busy": 3}
 _LOCAL_LIMIT_S = 1
 """The user's own machine is hot and busy because they are working on it."""
 _AWAITED: dict[Flag, str] = {"hot": "cool down", "low_battery": "charge", "busy": "be idle"}
 _IDLE_WINDOW_S = 0.1
-_SURELY_IDLE_LOAD = MAX_IDLE_LOAD / 2
-"""A runner that fills every core squeezes a load of 30% beside it to 23%."""
+_SURELY_IDLE_SHARE = 0.5
+"""Of the limit. A runner that fills every core squeezes a load of 30% beside it to 23%."""
 _POLL_S = 1
+_READING_LASTS_S = 2
+"""With waiting off, the device rests for a reading of its load at most this often."""
 
 
 class Readiness:
@@ -30,6 +31,9 @@ class Readiness:
     ) -> None:
         self._supervisor = supervisor
         self._context = context
+        self._max_load = MAX_IDLE_LOAD.read()
+        self._rested_at = float("-inf")
+        self._load_at_rest: float | None = None
         self._max_temperature_c = spec.max_temperature_c or MAX_TEMPERATURE_C
         asked_s = MAX_WAIT_S.read() if spec.max_wait_s is None else spec.max_wait_s
         if asked_s is None and local:
@@ -79,7 +83,7 @@ class Readiness:
         unmet: dict[Flag, bool] = {
             "hot": bool(reading.throttled) or (reading.temperature_c or 0) > self._max_temperature_c,
             "low_battery": battery is not None and battery.percent < MIN_BATTERY_PERCENT,
-            "busy": (load or 0) > MAX_IDLE_LOAD,
+            "busy": (load or 0) > self._max_load,
         }
         pause = Pause(
             cost_s=time.monotonic() - began,
@@ -93,9 +97,10 @@ class Readiness:
     def _look(self) -> tuple[Sample, float | None]:
         """A survey and the load. A device that was idle beside its last runner need not rest to show it."""
         survey = Sample(self._supervisor.call("survey", 0))
-        if not self._limits_s["busy"]:
-            return survey, None
-        if (load := survey.load_beside_last_round()) is not None and load <= _SURELY_IDLE_LOAD:
+        load = survey.load_beside_last_round()
+        if load is not None and load <= _SURELY_IDLE_SHARE * self._max_load:
             return survey, load
-        survey = Sample(self._supervisor.call("survey", _IDLE_WINDOW_S))
-        return survey, survey.idle_load()
+        if self._limits_s["busy"] or time.monotonic() - self._rested_at > _READING_LASTS_S:
+            survey = Sample(self._supervisor.call("survey", _IDLE_WINDOW_S))
+            self._rested_at, self._load_at_rest = time.monotonic(), survey.idle_load()
+        return survey, self._load_at_rest
