@@ -1,31 +1,27 @@
 """Android libraries by their Maven coordinates."""
 
 import hashlib
-import http.client
 import os
 import re
 import shutil
 import subprocess
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
 
 from opfarm.bundles.cache import DownloadMeter, cached_layer
 from opfarm.bundles.components import Package
 from opfarm.bundles.layers import BundleLayer
 from opfarm.bundles.local import read_local
-from opfarm.errors import InfrastructureError, OpfarmError, SpecError
+from opfarm.errors import InfrastructureError, OpfarmError, SpecError, is_disk_full
 from opfarm.store.files import FileStore
 
 COORDINATES = r"(\w[\w.-]*):(\w[\w.-]*):(\w[\w.+-]*)(?:@aar)?"
 _CHECKSUMS = ("sha512", "sha256", "sha1")
 _GOOGLES_GROUPS = r"(com\.google\.ai\.edge|com\.google\.android\.gms|com\.android|androidx)(\..*)?"
 _ONLY_FOR_MVN = ("{*}proxies/{*}proxy", "{*}profiles/{*}profile/{*}repositories/{*}repository")
-_CHUNK_BYTES = 1 << 16
 _IDLE_SECONDS = 60
 _MVN_SECONDS = 3600
 _BY_HAND = "or download the AAR yourself and add the file"
@@ -194,25 +190,37 @@ def _fetch(artifact: MavenArtifact, base: str, aar: Path, progress: Callable[[st
 
 def _download(url: str, target: Path, meter: DownloadMeter, absent: tuple[int, ...]) -> bool:
     """False if the repository has no such file, which it says with one of the statuses in `absent`."""
-    from opfarm.network import default_tls_context
+    import httpx
 
-    request = urllib.request.Request(url, headers={"User-Agent": "opfarm"})
+    from opfarm.network import web_client
+
+    place = urlsplit(url)
     try:
+        if place.scheme == "file":
+            shutil.copyfile(unquote(place.path), target)
+            return True
         with (
-            urllib.request.urlopen(request, timeout=_IDLE_SECONDS, context=default_tls_context()) as response,
+            web_client(httpx.URL(url), _IDLE_SECONDS) as client,
+            client.stream("GET", url, headers={"User-Agent": "opfarm"}, follow_redirects=True) as response,
             target.open("wb") as out,
         ):
+            if response.status_code in absent:
+                return False
+            if not response.is_success:
+                raise httpx.HTTPError(f"it answered {response.status_code} {response.reason_phrase}")
             length = response.headers.get("Content-Length", "")
-            while chunk := response.read(_CHUNK_BYTES):
+            for chunk in response.iter_bytes():
                 out.write(chunk)
                 if meter.is_due():
                     meter.show(out.tell(), int(length) if length.isdecimal() else None)
-    except (OSError, http.client.HTTPException) as error:
-        cause = error.reason if type(error) is urllib.error.URLError else error
-        if getattr(error, "code", None) in absent or isinstance(cause, FileNotFoundError):
-            return False
+    except FileNotFoundError:
+        return False
+    except (OSError, httpx.HTTPError, httpx.InvalidURL, ImportError) as error:
+        if is_disk_full(error):
+            raise
+        cause = str(error).rstrip(".") or repr(error)
         raise InfrastructureError(
-            f"Cannot fetch {target.stem} from {urlsplit(url).netloc or url}: {cause}.",
+            f"Cannot fetch {target.stem} from {place.netloc or url}: {cause}.",
             f"Check this host's network, set OPFARM_MAVEN_REPOSITORY to a working mirror, {_BY_HAND}.",
         ) from error
     return True
