@@ -173,3 +173,27 @@ def test_a_worker_with_no_broker_says_so(sqlite_store, monkeypatch):
     with pytest.raises(InfrastructureError, match="cannot be reached") as raised:
         worker.run_worker(sqlite_store, "local")
     assert "opfarm up" in raised.value.hint
+
+
+def test_no_query_or_spelling_of_a_tls_url_loses_the_check_of_the_certificate(broker, monkeypatch, tmp_path):
+    def connect(url):
+        monkeypatch.setenv("OPFARM_BROKER_URL", url)
+        check_broker(celery_app(broker_url(tmp_path)), 0)
+
+    queries = ("ssl_cert_reqs=required", "ssl_cert_reqs=CERT_REQUIRED&socket_timeout=50", "db=1")
+    urls = [broker.url.replace("rediss", "REDISS"), *(f"{broker.url}?{query}" for query in queries)]
+    for url in urls:
+        connect(url)
+    monkeypatch.delenv("OPFARM_CA_FILE")
+    connect(f"{broker.url}?ssl_ca_certs={broker.cert}")
+    for url in urls:
+        with pytest.raises(InfrastructureError, match="CERTIFICATE_VERIFY_FAILED"):
+            connect(url)
+    for query, cause in {
+        "ssl_cert_reqs=none": "always checks",
+        "ssl_check_hostname=false": "always checks",
+        "socket_timeout=soon": "wrong socket_timeout",
+        "sockettimeout=5": "unknown setting 'sockettimeout'",
+    }.items():
+        with pytest.raises(InfrastructureError, match=cause):
+            connect(f"{broker.url}?{query}")

@@ -1,6 +1,7 @@
 """Celery on Redis. A task carries an attempt's id and token, and nothing else."""
 
 import hashlib
+import math
 import os
 import re
 import socket
@@ -9,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from opfarm.errors import InfrastructureError
+from opfarm.errors import InfrastructureError, suggest
 from opfarm.redaction import redact
 
 if TYPE_CHECKING:
@@ -25,6 +26,11 @@ BROKER_PATIENCE_S = 10
 _LONGEST_SOCKET_PATH = 100
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
 """Without these, a worker would wait for ever on a connection whose other end vanished."""
+_TIMES_S = {"socket_timeout": 10.0, "socket_connect_timeout": 5.0, "health_check_interval": 5.0}
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_TLS_CHECKS = {"ssl_cert_reqs": ("required", "cert_required"), "ssl_check_hostname": ("true", "yes", "1")}
+_OTHER_TLS = ("ssl_ca_path", "ssl_ca_data", "ssl_password", "ssl_ciphers")
+_KOMBUS_OWN = ("virtual_host", "userid", "password", "connect_timeout", "heartbeat", "credential_provider")
 
 
 def configured_url() -> str | None:
@@ -36,6 +42,9 @@ def configured_url() -> str | None:
             "Write rediss://:PASSWORD@HOST:PORT/0 (redis:// without TLS), with the password percent-encoded.",
             retryable=False,
         )
+    if url:
+        scheme, colon, rest = url.strip().partition(":")
+        url = scheme.lower() + colon + rest
     return url
 
 
@@ -69,9 +78,10 @@ def celery_app(url: str) -> "Celery":
 
     for variable in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[variable]  # Another project's settings, which Celery would put before ours.
+    url, tls, times_s = _take_query(url)
     app = Celery("opfarm", broker=url, set_as_current=False)
     app.conf.update(
-        broker_use_ssl=url.startswith("rediss:") and _verified_tls(),
+        broker_use_ssl=(url.startswith("rediss:") or bool(tls)) and _verified_tls(tls),
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
@@ -85,13 +95,11 @@ def celery_app(url: str) -> "Celery":
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_transport_options={
-            "socket_timeout": 10,
-            "socket_connect_timeout": 5,
+            **times_s,
             "socket_keepalive": True,
             "socket_keepalive_options": {
                 getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)
             },
-            "health_check_interval": 5,
             "max_retries": 1,
         },
     )
@@ -139,11 +147,42 @@ def _is_redis(url: str) -> bool:
     return parts.scheme in ("redis", "rediss") and bool(whole) and ";" not in url
 
 
-def _verified_tls() -> dict[str, object]:
+def _take_query(url: str) -> tuple[str, dict[str, str], dict[str, float]]:
+    """The URL without its TLS settings and times, and those. Kombu would put them in place of all of ours."""
+    tls, times_s, left = {}, dict(_TIMES_S), {}
+    if url.startswith("redis+socket:"):
+        return url, {}, times_s
+    for key, value in parse_qsl(urlsplit(url).query):
+        if key in _TLS_CHECKS:
+            if value.lower() not in _TLS_CHECKS[key]:
+                hint = "Leave that out, and set OPFARM_CA_FILE to the certificate of Redis's authority."
+                raise _bad_query(f"turns off {key}, but opfarm always checks the certificate", hint)
+            tls[key] = value
+        elif key in (*_TLS_FILES, *_OTHER_TLS):
+            if key in _TLS_FILES and not os.path.isfile(value):
+                raise _bad_query(f"has a {key} that is not a file", "Give the file's whole path.")
+            tls[key] = value
+        elif key in times_s:
+            times_s[key] = float(value) if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value) else math.nan
+            if not times_s[key] >= 2:  # A worker's own wait for a task lasts a second.
+                raise _bad_query(f"has a wrong {key}", "Give a number of seconds, 2 or more.")
+        elif key in ("db", *_KOMBUS_OWN):
+            left["virtual_host" if key == "db" else key] = value
+        else:
+            known = ["db", *_TIMES_S, *_TLS_FILES, *_TLS_CHECKS]
+            raise _bad_query(f"has the unknown setting {key!r}", suggest(key, known))
+    return url.partition("?")[0] + (f"?{urlencode(left)}" if left else ""), tls, times_s
+
+
+def _bad_query(fault: str, hint: str) -> InfrastructureError:
+    return InfrastructureError(f"OPFARM_BROKER_URL {fault}.", hint, retryable=False)
+
+
+def _verified_tls(given: dict[str, str]) -> dict[str, object]:
     """Left to itself, Kombu accepts any certificate. Redis's client adds the file to the system's store."""
     import certifi
 
     ca_file = os.environ.get("OPFARM_CA_FILE") or certifi.where()
     if not os.path.isfile(ca_file):
         raise InfrastructureError(f"OPFARM_CA_FILE ({ca_file}) is not a file.", "Correct it, or unset it.")
-    return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True, "ssl_ca_certs": ca_file}
+    return {"ssl_ca_certs": ca_file, **given, "ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
