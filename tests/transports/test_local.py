@@ -20,9 +20,10 @@ def test_a_script_is_outside_the_terminals_session(endpoint):
     assert int(done.stdout) != os.getsid(0)
 
 
-def test_a_caller_that_is_killed_leaves_no_script_behind(local_device):
+@pytest.mark.parametrize("launcher", [[], ["nohup"]])
+def test_a_caller_that_is_killed_leaves_no_script_behind(local_device, launcher):
     program = CALLER + "transport.stream('sleep 611; :', print, print, idle_s=600)"
-    with subprocess.Popen([sys.executable, "-c", program]) as caller:
+    with subprocess.Popen([*launcher, sys.executable, "-c", program], stdout=subprocess.DEVNULL) as caller:
         wait_until(lambda: "sleep 611" in local_device.processes(), "the script to start")
         caller.kill()
     wait_until(lambda: "sleep 611" not in local_device.processes(), "the script to end")

@@ -1,7 +1,9 @@
 """Waits for jobs: by the store's log of events on the farm's machine, and by asking the server elsewhere."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from opfarm.api.farm_link import FarmLink
@@ -16,18 +18,28 @@ OnUpdate = Callable[[Update], None]
 
 _POLL_S = 0.2
 _FOLLOWED_AT_ONCE = 10
+_LEAVING = (KeyboardInterrupt, SystemExit, OSError)
+"""Ctrl-C, and what `on_update` raises when its terminal or pipe has closed."""
 
 
 def wait_for_jobs(
     link: FarmLink, jobs: Sequence[str], timeout_s: float | None, on_update: OnUpdate | None, cancel: bool
 ) -> None:
-    """Ctrl-C cancels the jobs if `cancel` says so, or if this process is running them."""
+    """Ctrl-C or a closed output cancels the jobs if `cancel` says so, or if this process is running them."""
+    leaving = threading.Event()
+
+    def tell(update: Update) -> None:
+        with suppress(*_LEAVING if leaving.is_set() else ()):
+            if on_update:
+                on_update(update)
+
     if link.store:
-        return _wait_here(link.store, jobs, timeout_s, on_update, cancel)
-    poller = _Poller(link, jobs, on_update)
+        return _wait_here(link.store, jobs, timeout_s, on_update and tell, cancel, leaving)
+    poller = _Poller(link, jobs, tell)
     try:
         poller.wait(timeout_s)
-    except KeyboardInterrupt:
+    except _LEAVING:
+        leaving.set()
         if cancel:
             for job in reversed(poller.open):  # The queued ones first, so that none starts meanwhile.
                 link.call(cancel_job, job)
@@ -36,14 +48,20 @@ def wait_for_jobs(
 
 
 def _wait_here(
-    store: Store, jobs: Sequence[str], timeout_s: float | None, on_update: OnUpdate | None, cancel: bool
+    store: Store,
+    jobs: Sequence[str],
+    timeout_s: float | None,
+    on_update: OnUpdate | None,
+    cancel: bool,
+    leaving: threading.Event,
 ) -> None:
     with store.read() as session:
         ids = [row.id for row in find_jobs(session, jobs)]
     with Waiter(store, ids, on_update) as waiter:
         try:
             waiter.wait(timeout_s)
-        except KeyboardInterrupt:
+        except _LEAVING:
+            leaving.set()
             if cancel or waiter.running_here:
                 request_cancel(store, *ids)
                 waiter.wait()

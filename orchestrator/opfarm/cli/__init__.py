@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from opfarm.cli import admin as doctor
 from opfarm.cli import run as demo
 from opfarm.cli import service as dashboard
 from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_error
+from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals
 from opfarm.errors import OpfarmError
 
 
@@ -48,10 +48,11 @@ for _command in (
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A CI job's cancel is its Ctrl-C.
+    interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # Redirected on Windows, it has a code page without arrows.
     code = invoke(sys.argv[1:])
+    drop_unwritable_output()
     gc.freeze()  # Or Python would search every module for garbage on its way out.
     sys.exit(code)
 

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from opfarm.errors import writing_to
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,6 +20,7 @@ EXIT_USAGE = 2
 EXIT_REGRESSION = 3
 EXIT_UNDECIDED = 4
 EXIT_INTERRUPTED = 130
+_STDOUT = "standard output"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 
@@ -32,11 +36,13 @@ def show(value: Any, as_json: bool, render: "Callable[[], RenderableType]") -> N
     if as_json:
         from pydantic_core import to_json
 
-        click.echo(to_json(value, indent=2, inf_nan_mode="null"))
+        with writing_to(_STDOUT):
+            click.echo(to_json(value, indent=2, inf_nan_mode="null"))
     else:
         from opfarm.reports.terminal.console import Trimmed, console
 
-        console().print(Trimmed(render()))
+        with writing_to(_STDOUT):
+            console().print(Trimmed(render()))
 
 
 def note(message: str) -> None:
@@ -47,10 +53,13 @@ def note(message: str) -> None:
 
 
 def show_error(kind: str, message: str, hint: str | None, *, as_json: bool, quiet: bool = False) -> None:
+    """The failure may be that one of the two streams cannot be written."""
     if as_json:
-        click.echo(json.dumps({"error": {"kind": kind, "message": message, "hint": hint}}, indent=2))
+        with suppress(OSError):
+            click.echo(json.dumps({"error": {"kind": kind, "message": message, "hint": hint}}, indent=2))
     if not quiet:
-        note(f"Error: {message}\n{hint}" if hint else f"Error: {message}")
+        with suppress(OSError):
+            note(f"Error: {message}\n{hint}" if hint else f"Error: {message}")
 
 
 def show_results(

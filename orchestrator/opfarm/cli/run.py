@@ -1,6 +1,7 @@
 """`opfarm run`, `submit` and `demo`, which queue jobs and follow them to their end."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -15,9 +16,11 @@ from opfarm.cli.output import (
     show_results,
 )
 from opfarm.cli.run_options import run_options
+from opfarm.cli.signals import interrupt_if_unread
 
 if TYPE_CHECKING:
     from opfarm.api.farm import Farm
+    from opfarm.scheduling.waiting import Update
     from opfarm_protocol.result import Result
 
 _each_option = click.option(
@@ -35,15 +38,25 @@ def follow(
     timeout_s: float | None = None,
 ) -> "list[Result]":
     """Show progress until the jobs end, then their results."""
-    from opfarm.reports.terminal.progress import ProgressDisplay
 
+    def show_update(update: "Update") -> None:
+        interrupt_if_unread()
+        display.show(update)
+
+    waited = False
     try:
+        from opfarm.reports.terminal.progress import ProgressDisplay
+
         with ProgressDisplay(several=len(jobs) > 1) as display:
+            waited = True
             results = farm.jobs.wait_all(
-                jobs, on_update=display.show, cancel_on_interrupt=cancel, timeout_s=timeout_s
+                jobs, on_update=show_update, cancel_on_interrupt=cancel, timeout_s=timeout_s
             )
-    except KeyboardInterrupt:
-        show_results([farm.jobs.show(job) for job in jobs], as_json, as_list=as_list)
+    except (KeyboardInterrupt, SystemExit):  # Rich exits when it meets a closed pipe.
+        for job in jobs if cancel and not waited else ():
+            farm.jobs.cancel(job)
+        with suppress(OSError, SystemExit):  # The terminal may be gone.
+            show_results([farm.jobs.show(job) for job in jobs], as_json, as_list=as_list)
         click.get_current_context().exit(EXIT_INTERRUPTED)
     show_results(results, as_json, as_list=as_list)
     return results

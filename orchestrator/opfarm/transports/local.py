@@ -4,6 +4,7 @@ import os
 import selectors
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -13,6 +14,12 @@ from opfarm.transports.call import Output, Session
 from opfarm.transports.shell import ShellTransport
 
 _HANG_UP_S = 2
+# Under nohup a child inherits an ignored SIGHUP, which no shell may undo. Python ignores the other two.
+_SH_WITH_SIGHUP = """import os, signal
+for number in signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ:
+    signal.signal(number, signal.SIG_DFL)
+os.execv("/bin/sh", ["/bin/sh"])
+"""
 
 
 class LocalTransport(ShellTransport):
@@ -37,9 +44,10 @@ class _LocalSession:
         # macOS drops every DYLD_ variable when it starts /bin/sh. A round's script puts this one back.
         if folders := environment.get("DYLD_LIBRARY_PATH"):
             environment["OPFARM_DYLD_LIBRARY_PATH"] = folders
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         # A session of its own keeps the terminal's Ctrl-C away, as it is from a remote device.
         self._process = subprocess.Popen(
-            ["/bin/sh"],
+            [sys.executable, "-I", "-S", "-c", _SH_WITH_SIGHUP] if under_nohup else ["/bin/sh"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -88,7 +96,6 @@ class _LocalSession:
             try:
                 self._process.wait(_HANG_UP_S)
             except subprocess.TimeoutExpired:
-                # Under nohup, every child inherits a SIGHUP that is ignored.
                 self._signal(signal.SIGKILL)
                 self._process.wait()
         for pipe in self._pipes:

@@ -1,0 +1,58 @@
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests.lab.machine import wait_until
+from tests.user import ENDLESS
+
+
+def close_the_pipe(process):
+    process.stdout.close()
+    process.stdout = None
+
+
+def hang_up(process):
+    close_the_pipe(process)
+    process.send_signal(signal.SIGHUP)
+
+
+def interrupt_again_and_again(process):
+    for _ in range(3):
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("end", [hang_up, interrupt_again_and_again, close_the_pipe])
+def test_however_a_run_is_ended_its_job_is_cancelled_and_its_runner_gone(cli, model, end):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be running under nohup.
+    process = cli.start("run", model, *ENDLESS, stderr=subprocess.STDOUT)
+    signal.signal(signal.SIGHUP, before)
+    started = wait_until(lambda: list(cli.home.glob("**/attempts/*/control/*/runner")), "a runner")
+    runner = psutil.Process(int(wait_until(started[0].read_text, "its pid").partition(":")[0]))
+
+    end(process)
+
+    assert process.wait(100) == 130
+    assert [job["status"] for job in cli.json("job", "list")] == ["cancelled"]
+    assert not runner.is_running() or runner.status() == psutil.STATUS_ZOMBIE
+    assert cli.json("status")["devices"]["busy"] == 0
+
+
+def test_a_backup_whose_terminal_closes_leaves_no_file(cli, tmp_path):
+    cli("status")
+    large = cli.home / "files/00" / ("0" * 64)
+    large.parent.mkdir(parents=True)
+    with large.open("wb") as sparse:
+        sparse.truncate(1 << 38)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    process = cli.start("backup", tmp_path / "farm.zip")
+    signal.signal(signal.SIGHUP, before)
+    try:
+        wait_until(lambda: list(tmp_path.glob(".opfarm-*/partial")), "the backup to begin")
+        process.send_signal(signal.SIGHUP)
+        assert (process.wait(100), list(tmp_path.iterdir())) == (130, [])
+    finally:
+        large.unlink()
