@@ -8,12 +8,12 @@ from tests.lab.phone import Phone
 
 
 def test_every_job_ends_once_and_no_runners_overlap_whatever_fails(tmp_path):
-    outcome = run_with_faults(tmp_path, seed=1, jobs=18)
+    outcome = run_with_faults(tmp_path, seed=1, jobs=20)
 
     assert outcome.violations == []
     assert outcome.faults.keys() == FAULTS.keys()
-    assert outcome.statuses == {"succeeded": 18}, outcome.errors
-    assert outcome.adoptions >= 2 and outcome.retries >= 1 and outcome.runners >= 3 * 18
+    assert outcome.statuses == {"succeeded": 20}, outcome.errors
+    assert outcome.adoptions >= 2 and outcome.retries >= 1 and outcome.runners >= 3 * 20
 
 
 @pytest.fixture

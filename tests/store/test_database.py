@@ -1,4 +1,5 @@
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from opfarm.store.database import Store, now
 from opfarm.store.tables import Base, BundleRow
 from tests.lab.machine import wait_until
 from tests.lab.postgres import PASSWORD
+from tests.lab.relay import free_ports
 
 
 def add(store, name, definition=None):
@@ -192,3 +194,24 @@ except KeyboardInterrupt:
     done = subprocess.run([sys.executable, "-c", script, sqlite_store.home], capture_output=True, text=True)
 
     assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+def test_a_list_of_hosts_is_tried_in_turn(postgres_store, postgres, monkeypatch):
+    add(postgres_store, "kept")
+    (closed,) = free_ports(1)
+    address = os.environ["OPFARM_DATABASE_URL"].replace("@", f"@[::1]:{closed},127.0.0.1:{closed},")
+    monkeypatch.setenv("OPFARM_DATABASE_URL", address)
+    with closing(Store(postgres_store.home)) as store, store.read() as session:
+        assert count(session) == 1
+    assert str(postgres.relay.port) in store.location and PASSWORD not in store.location
+
+
+def test_a_database_of_another_owner_gets_a_hint_that_mends_it(postgres, tmp_path, monkeypatch):
+    name = postgres.create_database()
+    postgres.execute(f"CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'")
+    monkeypatch.setenv("OPFARM_DATABASE_URL", postgres.url(name).replace("//opfarm:", "//guest:"))
+    with pytest.raises(InfrastructureError, match="permission denied") as raised:
+        Store(tmp_path)
+    assert "ALTER DATABASE NAME OWNER TO USER" in raised.value.hint
+    postgres.execute(f"ALTER DATABASE {name} OWNER TO guest")
+    Store(tmp_path).close()

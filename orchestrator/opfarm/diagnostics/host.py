@@ -3,6 +3,9 @@
 import shutil
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
 
 from opfarm.diagnostics.findings import CheckResult
 from opfarm.errors import InfrastructureError, OpfarmError
@@ -16,6 +19,10 @@ from opfarm.units import format_bytes
 from opfarm_protocol.facts import DeviceFacts
 
 _LOW_BYTES = 2 * 10**9
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "afs", "9p", "vboxsf", "ceph", "lustre"),
+    *("gpfs", "beegfs", "fuse.sshfs", "fuse.glusterfs", "fuse.ceph-fuse", "fuse.rclone", "fuse.s3fs"),
+)
 _A_C_RUNNER = Recipe("C", ())
 _A_BOARD = DeviceFacts(arch="aarch64", os="linux", work_dir="/", libc="glibc", libc_version="2.28")
 _A_PHONE = DeviceFacts(arch="aarch64", os="android", work_dir="/", libc="bionic", android_api=29)
@@ -42,6 +49,20 @@ def _disk(store: Store) -> str:
     if free < _LOW_BYTES:
         raise InfrastructureError(f"Only {said}", "Free some space, or move OPFARM_HOME.")
     return said
+
+
+def _database(store: Store) -> str:
+    if not (path := Path(store.location)).is_file():
+        return f"{store.location}."
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(m.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    if nearest and nearest.fstype in _NETWORK_FILE_SYSTEMS:
+        raise InfrastructureError(
+            f"{path} is on a network file system ({nearest.fstype}), where SQLite's locks may fail "
+            "and the database be damaged.",
+            "Set OPFARM_HOME to a folder on a local disk, or use PostgreSQL (OPFARM_DATABASE_URL).",
+        )
+    return f"SQLite, in {path}."
 
 
 def _farm(store: Store) -> str:
@@ -78,6 +99,7 @@ def _phone_compiler(_: Store) -> str:
 
 _CHECKS: dict[str, Callable[[Store], str]] = {
     "disk": _disk,
+    "database": _database,
     "farm": _farm,
     "QNN": _qnn,
     "adb": _adb,

@@ -11,21 +11,24 @@ from typing import Self, TypeVar
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.errors import DatabaseFailure, InfrastructureError
+from opfarm.errors import DatabaseFailure, DiskFull, InfrastructureError
 from opfarm.execution.context import JobCancelled, Journal, Superseded
 from opfarm.execution.round_failure import out_of_time
+from opfarm.scheduling.full_disk import as_disk_full
 from opfarm.scheduling.health_checks import CHECK_TIMEOUT_S, spec_of_check
 from opfarm.scheduling.presence import this_process
 from opfarm.settings import LEASE_S
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import log_event
-from opfarm.store.tables import AttemptRow, JobRow
+from opfarm.store.tables import AttemptRow, Document, JobRow
+from opfarm_protocol.result import JobError
 from opfarm_protocol.spec import JobSpec
 
 T = TypeVar("T")
 _BEAT_S = 0.3
 _OUTAGE_PAUSE_S = 0.5
 _OUTAGES_AT_MOST = 20
+_LONGEST_ROOM_PAUSE_S = 30
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +50,8 @@ class AttemptLease:
         self._cancelled = attempt.job.cancel_requested
         self._lost = False
         self._outages = 0
+        self._full: DiskFull | None = None
+        self._rounds_when_full = 0
         self._progress: str | None = None
         self._lines: list[str] = []
         self._writing = threading.Lock()
@@ -65,6 +70,7 @@ class AttemptLease:
                 log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
             attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
             attempt.started_at = attempt.started_at or moment
+            attempt.error = None
             return cls(store, attempt, moment - attempt.started_at, stopping)
 
     def __enter__(self) -> Self:
@@ -80,21 +86,41 @@ class AttemptLease:
         job = self.attempt.job
         return JobSpec.model_validate(job.spec) if job.spec else spec_of_check(job, self._store.files)
 
-    def patiently(self, action: Callable[[], T]) -> T:
-        """Do something that is safe to do twice. An outage of the database is waited out, off the clock."""
+    def patiently(self, action: Callable[[], T], *, even_if_cancelled: bool = False) -> T:
+        """Do something that is safe to do twice.
+
+        An outage of the database and a full disk are waited out, off the clock.
+        """
+        pause_s = _OUTAGE_PAUSE_S
         while True:
+            failed, rounds = len(self.journal.failed_rounds), len(self.journal.rounds)
+            deadline, began, was_cancelled = self._deadline, time.monotonic(), self._cancelled
             try:
-                return action()
+                done = action()
             except DatabaseFailure as error:
                 log.warning("Waiting for the database: %s", error, extra={"job": self.attempt.job_id})
                 self._wait_for_database(error)
+            except Exception as error:
+                full = as_disk_full(self._store, error)
+                if full is None or (was_cancelled and not even_if_cancelled):
+                    self._full = None
+                    raise
+                del self.journal.failed_rounds[failed:]  # They failed only for want of room.
+                if len(self.journal.rounds) > rounds:
+                    began = time.monotonic()  # A try that got somewhere stays on the clock.
+                self._wait_for_room(full, pause_s)
+                self._deadline = deadline + time.monotonic() - began
+                pause_s = min(2 * pause_s, _LONGEST_ROOM_PAUSE_S)
+            else:
+                self._full = None
+                return done
 
     def commit(self, change: Callable[[Session, AttemptRow], T]) -> T:
         def once() -> T:
             with self.transaction() as (session, attempt):
                 return change(session, attempt)
 
-        return self.patiently(once)
+        return self.patiently(once, even_if_cancelled=True)
 
     @contextmanager
     def transaction(self) -> Iterator[tuple[Session, AttemptRow]]:
@@ -109,6 +135,7 @@ class AttemptLease:
                     self._lost = True
                     raise Superseded
                 attempt.expires_at = now(session) + LEASE_S.read()
+                attempt.error = self._hindrance()
                 lines = list(self._lines)
                 for message in lines:
                     log_event(session, attempt.job_id, message)
@@ -122,6 +149,9 @@ class AttemptLease:
     def check(self) -> None:
         if self._lost:
             raise Superseded
+        if self._stopping.is_set():  # A job that was cancelled a moment ago must not be handed over.
+            with suppress(InfrastructureError):
+                self._read_cancel()
         if self._cancelled:
             raise JobCancelled
         if self._stopping.is_set():
@@ -152,6 +182,24 @@ class AttemptLease:
                 return
         raise Superseded
 
+    def _wait_for_room(self, full: DiskFull, pause_s: float) -> None:
+        """Only another try shows whether there is enough, and the disk may be another machine's."""
+        if self._hindrance() is None:
+            self.log(f"Waiting for room. {full.message}")
+        self._full, self._rounds_when_full = full, len(self.journal.rounds)
+        self.progress("waiting for room on a disk")
+        until, was_cancelled = time.monotonic() + pause_s, self._cancelled
+        while self._cancelled == was_cancelled and (time.monotonic() < until or self._store.lack_of_room()):
+            if self._stopping.wait(_BEAT_S) or self._lost:
+                raise Superseded
+
+    def _hindrance(self) -> Document | None:
+        """An attempt that has not ended has an error only while it waits for room. `status` shows it."""
+        if (full := self._full) is None or len(self.journal.rounds) > self._rounds_when_full:
+            return None
+        error = JobError(kind=full.kind, message=full.message, hint=full.hint)
+        return {**error.model_dump(), "retryable": True}
+
     def _beat(self) -> None:
         shown, renewed_at = None, time.monotonic()
         while not self._done.wait(_BEAT_S) and not self._lost:
@@ -161,6 +209,10 @@ class AttemptLease:
                     with self.transaction() as (_, attempt):
                         attempt.progress = shown = self._progress
                     renewed_at = time.monotonic()
-                with self._store.read() as session:
-                    asked = select(JobRow.cancel_requested).where(JobRow.id == self.attempt.job_id)
-                    self._cancelled = bool(session.scalar(asked))
+            with suppress(InfrastructureError):
+                self._read_cancel()
+
+    def _read_cancel(self) -> None:
+        with self._store.read() as session:
+            asked = select(JobRow.cancel_requested).where(JobRow.id == self.attempt.job_id)
+            self._cancelled |= bool(session.scalar(asked))

@@ -6,10 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from sqlalchemy.orm import Session
+
 from opfarm.errors import InfrastructureError
+from opfarm.fleet.device import LOCAL
 from opfarm.notifications.webhook import deliver_next
 from opfarm.scheduling import doorbell
 from opfarm.scheduling.dispatch import dispatch, has_work
+from opfarm.scheduling.full_disk import DiskWatch
 from opfarm.scheduling.leases import due_for_sending
 from opfarm.scheduling.outcome import recover_lapsed
 from opfarm.scheduling.presence import announce, live_hosts, withdraw
@@ -60,16 +64,20 @@ class Dispatcher:
         """Whether there is more to do at once."""
         with self._store.read() as session:  # Most ticks find nothing, and should not make writers wait.
             hosts = live_hosts(session)
-            if not (has_work(session, hosts) or due_for_sending(session, hosts)):
+            if not (self._has_work(session, hosts) or due_for_sending(session, hosts)):
                 return False
         return self._send_due()[1]
+
+    def _has_work(self, session: Session, hosts: set[str]) -> bool:
+        return has_work(session, hosts) and not self._store.lack_of_room()
 
     def _send_due(self, device_id: str | None = None) -> tuple[bool, bool]:
         """Whether it sent a task, and whether there is more to do."""
         with self._store.write() as session:
             hosts = live_hosts(session)
-            dispatch(session, hosts, device_id)
-            more = device_id is None and has_work(session, hosts)
+            if not self._store.lack_of_room():
+                dispatch(session, hosts, device_id)
+            more = device_id is None and self._has_work(session, hosts)
             due = due_for_sending(session, hosts)
             moment = now(session)
             for attempt in due:
@@ -90,7 +98,10 @@ class Dispatcher:
             raise
 
     def _deliver(self, stopping: threading.Event) -> None:
+        disks = DiskWatch(self._store)
         while not stopping.wait(_OUTBOX_S):
             with suppress(InfrastructureError):
+                if self._host == LOCAL:
+                    disks.look()
                 while deliver_next(self._store) and not stopping.is_set():
                     pass

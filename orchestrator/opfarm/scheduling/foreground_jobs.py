@@ -49,6 +49,8 @@ class OwnJobs:
                 pass
 
     def step(self, job_ids: Collection[str], queued: Queued) -> None:
+        if self._store.lack_of_room():
+            return
         with self._store.read() as session:
             hosts = live_hosts(session)
             if LOCAL in hosts or not (queued or unclaimed(session) or lapsed(session)):

@@ -24,6 +24,7 @@ _STEP_S = 0.25
 _QUIET_S = 2
 _OUTAGE_S = 120
 _SHOWN_AT_MOST = 10
+_Reason = Callable[[Session, JobRow], str | None]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Waiter:
         self._own = OwnJobs(store)
         self._new = list(job_ids)
         self._open: dict[str, _Place] = {}
+        self._has_stepped = False
         self._seen: int | None = None
         """The number of the last event."""
 
@@ -81,7 +83,7 @@ class Waiter:
                     return
                 if due or moved:
                     self._own.step(self._open, self._queued())
-                    stepped = time.monotonic()
+                    stepped, self._has_stepped = time.monotonic(), True
                 answered = time.monotonic()
             except InfrastructureError:  # The jobs outlast a restart of the database, and so does the wait.
                 if time.monotonic() - answered > _OUTAGE_S:
@@ -113,12 +115,18 @@ class Waiter:
                 places |= going
                 for job_id in set(batch) - going.keys():
                     places.pop(job_id, None)
-            updates = _updates(session, news, places, explain) if self._on_update else []
+            updates = _updates(session, news, places, explain, self._reason) if self._on_update else []
         self._open, self._new, self._seen = places, [], seen
         for update in updates:
             if self._on_update:
                 self._on_update(update)
         return bool(news)
+
+    def _reason(self, session: Session, job: JobRow) -> str | None:
+        if full := self._store.lack_of_room():
+            return f"room. {full.message.rstrip('.')}"
+        # Until this process has offered to run the job, it would seem that nobody will.
+        return waiting_reason(session, job) if self._has_stepped else None
 
     def _news(self, session: Session, last: int) -> dict[str, list[Event]]:
         news: dict[str, list[Event]] = {job_id: [] for job_id in self._new}
@@ -137,7 +145,7 @@ class Waiter:
 
 
 def _updates(
-    session: Session, news: dict[str, list[Event]], places: dict[str, _Place], explain: bool
+    session: Session, news: dict[str, list[Event]], places: dict[str, _Place], explain: bool, why: _Reason
 ) -> list[Update]:
     """For each job that moved or runs, and now and then for the first few that are queued."""
     claimed = select(AttemptRow.job_id, AttemptRow.progress).where(
@@ -150,7 +158,7 @@ def _updates(
     for job_id in dict.fromkeys([*news, *progress, *explained]):
         events = news.get(job_id, [])
         if job_id in explained:
-            updates.append(_explained(session, session.get_one(JobRow, places[job_id].number), events))
+            updates.append(_explained(session, session.get_one(JobRow, places[job_id].number), events, why))
         elif job_id not in places:
             updates.append(Update(job_id, events, None))
         elif events or job_id in progress:
@@ -158,8 +166,8 @@ def _updates(
     return updates
 
 
-def _explained(session: Session, job: JobRow, events: Sequence[Event]) -> Update:
+def _explained(session: Session, job: JobRow, events: Sequence[Event], why: _Reason) -> Update:
     last_event = session.scalar(select(func.max(EventRow.at)).filter_by(job_id=job.id))
     settled = now(session) - (last_event or job.submitted_at) >= _QUIET_S
-    reason = waiting_reason(session, job) if settled else None
+    reason = why(session, job) if settled else None
     return Update(job.id, events, f"Waiting for {reason}." if reason else "starting", bool(reason))

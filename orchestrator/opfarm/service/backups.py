@@ -16,7 +16,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 from sqlalchemy import exc, func, select
 from sqlalchemy.orm import Session
 
-from opfarm.errors import InfrastructureError, SpecError
+from opfarm.errors import InfrastructureError, SpecError, writing_to
 from opfarm.fleet.device import LOCAL
 from opfarm.scheduling.presence import live_workers
 from opfarm.service.retention import all_files_held
@@ -53,7 +53,7 @@ def back_up(store: Store, target: Path) -> Backup:
     with all_files_held(store), tempfile.TemporaryDirectory(dir=target.parent, prefix=".opfarm-") as folder:
         partial = Path(folder, "partial")
         partial.touch(0o600)
-        with partial.open("r+b") as out:
+        with writing_to(target), partial.open("r+b") as out:
             with ZipFile(out, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
                 backup = _write_tables(store, archive)
                 _write_files(store, archive, backup)

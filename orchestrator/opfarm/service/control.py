@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 
 from opfarm.errors import InfrastructureError
 from opfarm.fleet.inventory import count_states
+from opfarm.scheduling.full_disk import full_disk
 from opfarm.scheduling.presence import live_workers
 from opfarm.service.listening import Listening
 from opfarm.service.logs import log_path
@@ -43,6 +44,10 @@ class FarmStatus(Message):
     workers: list[WorkerStatus]
     devices: dict[str, int]
     jobs: dict[str, int]
+    waiting_for_room: bool = False
+    """A full disk holds jobs back."""
+    full_disk: Annotated[str | None, ShownTo.NOBODY] = None
+    """A sentence that says which."""
 
 
 def farm_status(store: Store) -> FarmStatus:
@@ -56,16 +61,20 @@ def farm_status(store: Store) -> FarmStatus:
             s: session.scalar(select(func.count()).where(JobRow.status == s, JobRow.kind == "run")) or 0
             for s in ("queued", "running")
         }
+    full, processes = full_disk(store), recorded(store.home)
     return FarmStatus(
-        up=bool(workers),
+        # On a full disk, a worker cannot write down that it is there.
+        up=bool(workers or (full and "worker" in processes)),
         url=recorded_url(store.home),
         home=str(store.home),
         database=store.location,
         log=str(store.home / "logs" / "farm.log"),
-        processes={name: process.pid for name, process in recorded(store.home).items()},
+        processes={name: process.pid for name, process in processes.items()},
         workers=workers,
         devices=devices,
         jobs=jobs,
+        waiting_for_room=bool(full),
+        full_disk=full,
     )
 
 

@@ -105,7 +105,8 @@ class _Children:
 
     def stop(self) -> None:
         stop_processes(self._running)
-        record(self._home, {})
+        with suppress(OSError):  # The disk may be full, and a record of ended processes misleads nobody.
+            record(self._home, {})
 
     def _start(self, name: str, command: list[str]) -> None:
         with log_path(self._home, "redis").open("ab") as redis_log:  # Its lines are not JSON.

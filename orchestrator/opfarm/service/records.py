@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from opfarm.errors import writing_to
+
 _PROCESSES = "processes.json"
 _SERVER = "server.json"
 
@@ -48,7 +50,8 @@ def _write(path: Path, processes: Mapping[str, psutil.Process]) -> None:
         with suppress(psutil.NoSuchProcess):
             entries[name] = [process.pid, _started(process)]
     partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_text(json.dumps(entries))
+    with writing_to(path):
+        partial.write_text(json.dumps(entries))
     partial.replace(path)
 
 

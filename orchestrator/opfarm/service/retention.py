@@ -4,13 +4,13 @@ import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock
 from sqlalchemy import ColumnElement, Text, cast, delete, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from opfarm.errors import SpecError
+from opfarm.errors import DiskFull, SpecError
 from opfarm.store.database import Store, now
 from opfarm.store.files import FileStore
 from opfarm.store.jobs import log_event
@@ -55,8 +55,9 @@ def prune(store: Store, older_than_s: float, dry_run: bool) -> Pruned:
         going = [file for file in files if file.sha256 not in in_use and file.used_at < idle_since]
         if not dry_run:
             going = [file for file in going if store.files.remove_unless_used(file.sha256, idle_since)]
-            _forget_files(store, [file.sha256 for file in going], cutoff)
-            _forget_checks(store, cutoff)
+            with suppress(DiskFull):  # A row that outlives its file only lists it without a path.
+                _forget_files(store, [file.sha256 for file in going], cutoff)
+                _forget_checks(store, cutoff)
     size_bytes = sum(file.size_bytes for file in going)
     return Pruned(
         dry_run=dry_run,

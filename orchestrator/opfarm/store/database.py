@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -13,12 +14,15 @@ from pathlib import Path
 from sqlalchemy import exc, text
 from sqlalchemy.orm import Session
 
-from opfarm.errors import DatabaseFailure, InfrastructureError
+from opfarm.errors import DatabaseFailure, DiskFull, InfrastructureError
 from opfarm.redaction import redact
 from opfarm.store import postgres, sqlite
 from opfarm.store.files import FileStore
 from opfarm.store.migrations import upgrade
+from opfarm.units import format_bytes
 
+LEAST_FREE_BYTES = 8 * 10**6
+"""With less, the home's disk counts as full."""
 _WAIT_S = 60
 _READING_LASTS_S = 0.02
 _CLOCKS = {"sqlite": text(sqlite.CLOCK), "postgresql": text(postgres.CLOCK)}
@@ -45,7 +49,7 @@ class Store:
         self.files = files or _files_of(home)
         if address := os.environ.get("OPFARM_DATABASE_URL"):
             self._engine, self._hint = postgres.open_engine(address, _WAIT_S), postgres.HINT
-            self.location = str(self._engine.url.set(drivername="postgresql", query={}))
+            self.location = postgres.location(self._engine.url)
         else:
             self._engine, self._hint = sqlite.open_engine(home / "opfarm.db", _WAIT_S), sqlite.HINT
             self.location = str(home / "opfarm.db")
@@ -78,6 +82,12 @@ class Store:
         finally:
             self._writing.release()
 
+    def lack_of_room(self) -> DiskFull | None:
+        usage = shutil.disk_usage(self.home)
+        if usage.total and usage.free < LEAST_FREE_BYTES:  # Some file systems report no size at all.
+            return DiskFull(f"The disk of {self.home} is full: {format_bytes(usage.free)} is free.")
+        return None
+
     def close(self) -> None:
         self._engine.dispose()
         self.files.close()
@@ -89,13 +99,18 @@ class Store:
         except exc.IntegrityError:
             raise
         except exc.DBAPIError as error:
-            raise self._failure(" ".join(str(error.orig).split())) from error
+            state = getattr(error.orig, "sqlstate", None)
+            if self._engine.dialect.name == "sqlite" and (full := self.lack_of_room()):
+                raise full from error
+            if sqlite.found_no_room(error.orig) or state == postgres.DISK_FULL:
+                raise DiskFull(f"The disk of the database {self.location} is full.") from error
+            raise self._failure(" ".join(str(error.orig).split()), postgres.HINTS.get(state)) from error
         except exc.TimeoutError as error:
             raise self._failure(f"no connection came free in {_WAIT_S} s") from error
 
-    def _failure(self, cause: str) -> DatabaseFailure:
+    def _failure(self, cause: str, hint: str | None = None) -> DatabaseFailure:
         said = f"The database {self.location} failed: {redact(cause).rstrip('.')}."
-        return DatabaseFailure(said, self._hint)
+        return DatabaseFailure(said, hint or self._hint)
 
 
 def now(session: Session) -> float:

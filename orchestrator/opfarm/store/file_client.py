@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import httpx
 
-from opfarm.errors import InfrastructureError, OpfarmError, SpecError
+from opfarm.errors import DiskFull, InfrastructureError, OpfarmError, SpecError
 from opfarm.network import LOOPBACK, default_tls_context
 from opfarm.store.files import missing_file
 
@@ -47,6 +47,8 @@ def error_of(response: httpx.Response) -> OpfarmError:
     try:
         said = response.json()["error"]
         kind = next(kind for kind in OpfarmError.__subclasses__() if kind.kind == said["kind"])
+        if response.status_code == httpx.codes.INSUFFICIENT_STORAGE:
+            kind = DiskFull
         return kind(said["message"], said["hint"])
     except (ValueError, LookupError, TypeError, StopIteration):
         return InfrastructureError(

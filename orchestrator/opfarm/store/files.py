@@ -6,12 +6,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from opfarm.errors import InfrastructureError
+from opfarm.errors import InfrastructureError, writing_to
 from opfarm_protocol.base import FileRef
 
 _CHUNK_BYTES = 1 << 20
@@ -95,10 +95,12 @@ class FileStore:
                 self.add(source, file.name)
         self._share(file.sha256)
 
-    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
         """A temporary folder on the store's own disk, since the system's may be small."""
         (self.root / "scratch").mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=self.root / "scratch")
+        with writing_to(self.root), tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
+            yield folder
 
     def listing(self) -> Iterator[StoredFile]:
         """The files on this host."""

@@ -3,6 +3,7 @@
 import json
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
@@ -10,6 +11,13 @@ from opfarm.errors import InfrastructureError
 
 CLOCK = "SELECT extract(epoch FROM clock_timestamp())"
 HINT = "Check that PostgreSQL is running, and that OPFARM_DATABASE_URL is right."
+DISK_FULL = "53100"
+HINTS: dict[str | None, str] = {
+    "42501": "Its user must own the database and opfarm's tables. As a superuser, run "
+    "`ALTER DATABASE NAME OWNER TO USER`, and `REASSIGN OWNED` if another user made the tables.",
+    "25006": "That server is a read-only standby. Name the primary in OPFARM_DATABASE_URL.",
+}
+"""By SQLSTATE."""
 POOL_SIZE = 8
 """Connections that a process keeps. At a peak it opens as many again; further threads wait their turn."""
 SILENT_WRITER_S = 10
@@ -33,6 +41,8 @@ _SERVER_SETTINGS = {
     "tcp_keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+_HOST_LIST = re.compile(r"([\w+]+://(?:[^@/]*@)?)([^@/?]*,[^@/?]*)([/?].*)?")
+_HOST_AND_PORT = re.compile(r"(?:\[(.+)\]|([^:]*))(?::([0-9]{1,5}))?")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _JSON_ESCAPE = re.compile(r"\\(?:u0000|.)")
 _JSON_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|NaN|Infinity')
@@ -71,10 +81,32 @@ def open_engine(address: str, wait_s: float) -> Engine:
     return engine
 
 
+def location(url: URL) -> str:
+    """For people to read, with no password."""
+    where = {key: url.query[key] for key in ("host", "port") if key in url.query}
+    return unquote(str(url.set(drivername="postgresql", query=where)))
+
+
+def _with_hosts_in_query(address: str) -> URL:
+    """libpq takes `a:5432,b:5433` as the host, and SQLAlchemy takes such a list only in the query."""
+    if not (listed := _HOST_LIST.fullmatch(address)):
+        return make_url(address)
+    hosts, ports = [], []
+    for place in listed[2].split(","):
+        if not (found := _HOST_AND_PORT.fullmatch(place)):
+            raise ValueError("a port is not a number")
+        hosts.append(unquote(found[1] or found[2]))
+        ports.append(found[3] or "5432")
+    url = make_url(listed[1] + (listed[3] or ""))
+    # Left to itself, libpq settles for the first that answers, which may be a standby.
+    where = {"target_session_attrs": "read-write", "host": ",".join(hosts), "port": ",".join(ports)}
+    return url.set(query={**where, **url.query})
+
+
 def _parsed(address: str) -> URL:
     """An address is never quoted: in one that is malformed, nobody can tell which part is the password."""
     try:
-        url = make_url(address)
+        url = _with_hosts_in_query(address)
     except (exc.ArgumentError, ValueError):
         url = None
     known = url and url.drivername in ("postgres", "postgresql", "postgresql+psycopg")

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from opfarm.errors import DeviceError, InfrastructureError
+from opfarm.errors import DeviceError, DiskFull, InfrastructureError, is_disk_full
 from opfarm.transports.base import Completed, Progress, Sink, Transport
 from opfarm.transports.call import BEGIN, Call, Limit, Session, last_words
 
@@ -218,7 +218,7 @@ def _on_host(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InfrastructureError(
+        raise (DiskFull if is_disk_full(error) else InfrastructureError)(
             f"Cannot {verb} {path} on this host: {error.strerror}.",
             "Check that path, and the host's free space.",
         ) from None

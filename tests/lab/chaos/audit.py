@@ -68,6 +68,8 @@ def _of_jobs(farm, jobs, events, attempts):
         error = attempt.error or {"kind": "device", "message": ""}
         if not attempt.finished_at:
             yield f"{attempt.id} never ended"
+        elif "No space left" in error["message"]:
+            yield f"{attempt.id} was spent on a full disk"
         elif error["kind"] not in ("device", "infrastructure") or "opfarm broke" in error["message"]:
             yield f"{attempt.id} took a fault for something else: {error}"
 

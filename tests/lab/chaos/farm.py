@@ -27,6 +27,7 @@ from tests.lab.phone import Phone
 from tests.lab.postgres import Postgres
 from tests.lab.programs import Redis
 from tests.lab.relay import free_ports
+from tests.lab.small_disk import SmallDisk
 
 LEASE_S = 4
 ROUNDS, ITERATIONS = 2, 20
@@ -40,14 +41,16 @@ class FaultyFarm:
         self.processes, self.hosts, self.devices = {}, {}, {}
         self.postgres = self._keep(Postgres(self._new("postgres")))
         self.redis = self._keep(Redis(self._new("redis")))
+        self.disk = self._keep(SmallDisk(folder / "disk"))
+        home = self.disk.outside / "home"
         shared = {
             "OPFARM_DATABASE_URL": self.postgres.url(self.postgres.create_database()),
             "OPFARM_BROKER_URL": self.redis.url,
             "OPFARM_LEASE_S": str(LEASE_S),
             "OPFARM_MAX_WAIT_S": "0",
         }
-        stack.enter_context(mock.patch.dict(os.environ, {**shared, "OPFARM_HOME": str(folder / "home")}))
-        self.api, self.store = self._keep(opfarm.Farm()), self._keep(Store(folder / "home"))
+        stack.enter_context(mock.patch.dict(os.environ, {**shared, "OPFARM_HOME": str(home)}))
+        self.api, self.store = self._keep(opfarm.Farm()), self._keep(Store(home))
         stack.callback(lambda: [self.kill(service) for service in self.processes])
         (port,) = free_ports(1)
         self.start("serve", "--port", str(port))

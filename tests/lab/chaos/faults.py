@@ -81,6 +81,20 @@ def _deliver_twice(farm, _):
         farm.wait_until(lambda: not any(client.llen(queue_of(host)) for host in farm.hosts), "their delivery")
 
 
+def _fill_disk(farm, device):
+    """The store's, until an attempt has had to wait for room. A held runner goes on, to bring it files."""
+
+    def is_felt():
+        farm.disk.top_up()
+        return any(attempt.error for attempt in farm.running()) or not farm.unfinished()
+
+    with farm.disk.full():
+        farm.witnesses[device].release()
+        farm.wait_until(is_felt, "an attempt to wait for room")
+        assert farm.api.status().waiting_for_room
+        time.sleep(farm.random.uniform(0, 2))
+
+
 FAULTS = {
     "kill -9 a worker": _kill_worker,
     "kill -9 the dispatcher": _kill_dispatcher,
@@ -91,4 +105,5 @@ FAULTS = {
     "flush Redis": _flush_redis,
     "restart PostgreSQL": lambda farm, _: farm.postgres.restart(),
     "deliver tasks twice": _deliver_twice,
+    "fill the store's disk": _fill_disk,
 }

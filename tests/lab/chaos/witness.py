@@ -29,7 +29,10 @@ class Witness:
         try:
             yield lambda: held.read_text().partition("/attempts/")[2].partition("/")[0]
         finally:
-            (self._home / "hold").unlink()
+            self.release()
+
+    def release(self):
+        (self._home / "hold").unlink(missing_ok=True)
 
     def record(self):
         return (self._home / "witness.log").read_text().splitlines()

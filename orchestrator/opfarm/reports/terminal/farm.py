@@ -19,9 +19,11 @@ from opfarm.units import format_bytes
 def render_status(status: FarmStatus) -> RenderableType:
     hosts = ", ".join(worker.host for worker in status.workers)
     down = "down. `opfarm run` works without it; `opfarm up` starts it."
+    full = f"{status.full_disk or 'A disk is full.'} Jobs wait until there is room; see `opfarm prune`."
     return fields(
         [
             ("Farm", plain("up", "green") if status.up else down),
+            ("Disk", plain(full, "red") if status.waiting_for_room else None),
             ("URL", status.url and f"{status.url} (`opfarm dashboard` logs you in)"),
             ("Workers", hosts and f"{counted(len(status.workers), 'worker')}, for: {hosts}"),
             ("Processes", joined(*(f"{name} {pid}" for name, pid in status.processes.items()))),

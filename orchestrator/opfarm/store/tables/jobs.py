@@ -43,6 +43,7 @@ class JobRow(Base):
     model_name: Mapped[str]
     model_sha256: Mapped[str | None]
     device_name: Mapped[str | None]
+    """Its latest attempt's device; before the first attempt, its selector."""
     spec: Mapped[Document | None]
     """Null for an imported profile, and for a health check."""
     interleaved: Mapped[bool] = mapped_column(default=False)
@@ -150,6 +151,7 @@ class AttemptRow(Base):
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
     error: Mapped[Document | None]
+    """Before it has ended, the full disk that it is waiting for."""
 
     job: Mapped[JobRow] = relationship()
 
