@@ -30,7 +30,7 @@ _TIMES_S = {"socket_timeout": 10.0, "socket_connect_timeout": 5.0, "health_check
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_CHECKS = {"ssl_cert_reqs": ("required", "cert_required"), "ssl_check_hostname": ("true", "yes", "1")}
 _OTHER_TLS = ("ssl_ca_path", "ssl_ca_data", "ssl_password", "ssl_ciphers")
-_KOMBUS_OWN = ("virtual_host", "userid", "password", "connect_timeout", "heartbeat", "credential_provider")
+_KOMBUS_OWN = ("connect_timeout", "heartbeat", "credential_provider")
 
 
 def configured_url() -> str | None:
@@ -152,7 +152,8 @@ def _take_query(url: str) -> tuple[str, dict[str, str], dict[str, float]]:
     tls, times_s, left = {}, dict(_TIMES_S), {}
     if url.startswith("redis+socket:"):
         return url, {}, times_s
-    for key, value in parse_qsl(urlsplit(url).query):
+    parts = urlsplit(url)
+    for key, value in parse_qsl(parts.query):
         if key in _TLS_CHECKS:
             if value.lower() not in _TLS_CHECKS[key]:
                 hint = "Leave that out, and set OPFARM_CA_FILE to the certificate of Redis's authority."
@@ -166,12 +167,16 @@ def _take_query(url: str) -> tuple[str, dict[str, str], dict[str, float]]:
             times_s[key] = float(value) if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value) else math.nan
             if not times_s[key] >= 2:  # A worker's own wait for a task lasts a second.
                 raise _bad_query(f"has a wrong {key}", "Give a number of seconds, 2 or more.")
-        elif key in ("db", *_KOMBUS_OWN):
-            left["virtual_host" if key == "db" else key] = value
+        elif key == "db":
+            if not value.isdecimal():
+                raise _bad_query("has a wrong db", "Give the database's number.")
+            parts = parts._replace(path=f"/{value}")
+        elif key in _KOMBUS_OWN:
+            left[key] = value
         else:
             known = ["db", *_TIMES_S, *_TLS_FILES, *_TLS_CHECKS]
             raise _bad_query(f"has the unknown setting {key!r}", suggest(key, known))
-    return url.partition("?")[0] + (f"?{urlencode(left)}" if left else ""), tls, times_s
+    return parts._replace(query=urlencode(left)).geturl(), tls, times_s
 
 
 def _bad_query(fault: str, hint: str) -> InfrastructureError:
