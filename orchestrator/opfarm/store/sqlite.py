@@ -26,7 +26,7 @@ def found_no_room(error: BaseException | None) -> bool:
     return getattr(error, "sqlite_errorcode", None) in _NO_ROOM
 
 
-def _connect(_: object, entry: ConnectionPoolEntry, arguments: list[str], options: Any) -> sqlite3.Connection:
+def _connect(_: object, entry: ConnectionPoolEntry, arguments: Any, options: Any) -> sqlite3.Connection:
     """Even a reader must first write the log's index. With no room for that, it keeps one in memory."""
     connection: sqlite3.Connection = sqlite3.connect(*arguments, **options)
     try:
