@@ -15,13 +15,10 @@ ErrorKind = Literal["spec", "model", "runtime", "device", "infrastructure", "tim
 LONG_FIELDS = (
     "ops",
     "partitions",
-    "fallbacks",
     "phases",
     "overheads",
     "accelerator",
-    "outputs",
     "layers",
-    "inputs",
     "artifacts",
     "rounds",
     "conditions",
@@ -150,7 +147,7 @@ class SampleSummary(Message):
     """On how many of them it was a mismatch or not finite."""
     mean_cosine: float | None = None
     worst: str
-    """The name of the sample whose figures and verdict the output has."""
+    """Its name. The output has its figures, unless those of the timed inputs are worse."""
 
 
 class OutputCheck(Message):

@@ -52,7 +52,8 @@ class ModelSpec(Message):
 class InputSpec(Message):
     name: str
     dtype: str
-    """NumPy's name for it (`float32`, `bool`, `bfloat16`), or `string`."""
+    """NumPy's name for it (`float32`, `bfloat16`), `string`, a type packed two to a byte (`int4`), or
+    `sequence:float32`, whose first axis counts the tensors."""
     shape: list[NonNegativeInt]
     file: FileRef
     """Little-endian values in C order; strings are UTF-8, each ended by a zero byte."""

@@ -41,6 +41,7 @@ class Comparisons:
         vary: Mapping[str, Sequence[str | int | None]] = {},
         margin: float = DEFAULT_MARGIN,
         fail_above: float | None = None,
+        min_similarity: float | None = None,
         on_update: OnUpdate | None = None,
         **options: Unpack[RunOptions],
     ) -> Comparison:
@@ -51,7 +52,7 @@ class Comparisons:
         >>> farm.compare("old.onnx", "new.onnx", device="rb3").verdict  # doctest: +SKIP
         >>> farm.compare("model.onnx", vary={"threads": (1, 4)}).ratio  # doctest: +SKIP
         """
-        check_limits(margin, fail_above)
+        check_limits(margin, fail_above, min_similarity)
         named = [a] if b is None else [a, b]
         jobs = [job for job in map(_as_job, named) if job is not None]
         runs = len(jobs) < len(named)
@@ -69,7 +70,7 @@ class Comparisons:
         if failed := next((result for result in ended if result.status != "succeeded"), None):
             raise JobFailed(failed)
         baseline = jobs[0] if len(jobs) > 1 else None
-        return self._link.call(compare_jobs, jobs[-1], baseline, margin, fail_above)
+        return self._link.call(compare_jobs, jobs[-1], baseline, margin, fail_above, min_similarity)
 
     def _pair(
         self,

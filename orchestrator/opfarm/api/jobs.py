@@ -108,9 +108,11 @@ class Jobs:
         return self._link.call(jobs.job_logs, id_of(job))
 
     def fetch(self, job: JobRef, folder: PathLike) -> builtins.list[Path]:
-        """Copy its raw files into a folder."""
-        root, copies = Path(folder).expanduser().resolve(), []
-        for artifact in self.show(job).artifacts:
+        """Copy its raw files into a folder. Its outputs follow, as `outputs/NAME.npy`."""
+        from opfarm.api.output_files import save_outputs
+
+        root, copies, result = Path(folder).expanduser().resolve(), [], self.show(job)
+        for artifact in result.artifacts:
             target = root / artifact.name
             if not target.resolve().is_relative_to(root):  # On Windows, by a backslash or a drive.
                 raise SpecError(f"The file {artifact.name} would lie outside {root}.", "Choose a new folder.")
@@ -122,4 +124,5 @@ class Jobs:
                     f"Cannot write {target}: {error.strerror}.", "Choose another folder."
                 ) from error
             copies.append(target)
-        return copies
+        raw = {artifact.sha256: path for artifact, path in zip(result.artifacts, copies, strict=True)}
+        return copies + save_outputs(result.outputs, raw, root / "outputs")

@@ -1,6 +1,5 @@
 """Checks a spec again where it arrives, since any client may have made it."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -9,7 +8,7 @@ from pathlib import PurePosixPath
 from opfarm.access.files import bundled_files
 from opfarm.access.tokens import Caller
 from opfarm.errors import Forbidden, SpecError
-from opfarm.models.dtypes import STRING, numpy_dtype
+from opfarm.models.dtypes import STRING, element_dtype, stored_bytes
 from opfarm.runtimes.base import Runtime
 from opfarm.runtimes.registry import runtime_named
 from opfarm.scheduling.request import checked_options
@@ -103,6 +102,11 @@ class Vetting:
             runtime = runtime_named(part.runtime)
             if not self._trusted:
                 self._confine(runtime, part)
+            if (part.layers or part.reference or part.samples) and self._runs_own_command(part.bundle):
+                raise SpecError(
+                    f"The bundle {part.bundle} runs a command of its own, which gives opfarm no outputs.",
+                    "Leave out --reference, --samples and --layers, or use another bundle.",
+                )
             if part.layers:
                 runtime.check_layers(part, self._store.files)
 
@@ -124,9 +128,10 @@ class Vetting:
 
 
 def _check_input(given: InputSpec) -> None:
-    dtype = numpy_dtype(given.dtype)
-    fits = dtype is not None and math.prod(given.shape) * dtype.itemsize == given.file.size_bytes
-    if not fits and given.dtype != STRING:
+    if (
+        stored_bytes(given.dtype, given.shape) != given.file.size_bytes
+        and element_dtype(given.dtype) != STRING
+    ):
         raise SpecError(
             f"The file of the input {given.name!r} does not hold {given.dtype} of shape {given.shape}.",
             "Let opfarm make the spec.",

@@ -20,7 +20,13 @@ from opfarm.cli.parameters import pairs_option
 from opfarm.cli.run_options import run_options
 from opfarm_protocol.options import VARYING
 
-_EXIT_CODES = {"passed": 0, "slower": EXIT_REGRESSION, "too_noisy": EXIT_UNDECIDED}
+_EXIT_CODES = {
+    "passed": 0,
+    "slower": EXIT_REGRESSION,
+    "too_noisy": EXIT_UNDECIDED,
+    "outputs_differ": EXIT_REGRESSION,
+    "not_compared": EXIT_UNDECIDED,
+}
 
 
 def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
@@ -49,6 +55,12 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
     metavar="PERCENT",
     help="Exit with 3 if B is slower by more than this, and with 4 if that cannot be told.",
 )
+@click.option(
+    "--min-similarity",
+    type=float,
+    metavar="COSINE",
+    help="Exit with 3 if an output of B has a lower cosine to A's, and with 4 if they cannot be compared.",
+)
 @click.option("-o", "--output", type=click.Path(), metavar="FILE.html", help="Also write a one-file report.")
 @run_options
 @json_option
@@ -61,6 +73,7 @@ def compare(
     vary: dict[str, str],
     margin: float,
     fail_above: float | None,
+    min_similarity: float | None,
     output: str | None,
     as_json: bool,
     **options: Any,
@@ -93,7 +106,14 @@ def compare(
     try:
         with ProgressDisplay(several=False) as display:
             made = farm.compare(
-                a, b, vary=variation, margin=margin, fail_above=fail_above, on_update=display.show, **given
+                a,
+                b,
+                vary=variation,
+                margin=margin,
+                fail_above=fail_above,
+                min_similarity=min_similarity,
+                on_update=display.show,
+                **given,
             )
     except JobFailed as failure:
         show_results([failure.result], as_json)
@@ -101,4 +121,5 @@ def compare(
     if output is not None:
         note(f"Wrote {farm.export(made, output)}.")
     show(made, as_json, lambda: render_comparison(made))
-    context.exit(_EXIT_CODES[made.gate.verdict] if made.gate else 0)
+    codes = [_EXIT_CODES[gate.verdict] for gate in (made.gate, made.similarity_gate) if gate]
+    context.exit(EXIT_REGRESSION if EXIT_REGRESSION in codes else max(codes, default=0))

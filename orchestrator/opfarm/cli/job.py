@@ -118,12 +118,13 @@ def wait(job_ids: tuple[str, ...], timeout_s: float | None, as_json: bool) -> No
 )
 @json_option
 def fetch(job_id: str, output: str | None, as_json: bool) -> None:
-    """Copy a job's raw files into a folder.
+    """Copy a job's raw files into a folder, and its outputs as .npy files.
 
     \b
     Example:
       opfarm job fetch 3f2a -o raw
     """
+    from opfarm.api.output_files import as_artifact
     from opfarm.reports.terminal.console import plain
 
     farm = open_farm()
@@ -133,6 +134,7 @@ def fetch(job_id: str, output: str | None, as_json: bool) -> None:
         artifact.model_copy(update={"path": str(path)})
         for artifact, path in zip(result.artifacts, paths, strict=False)
     ]
+    copies += map(as_artifact, paths[len(copies) :])
     show(copies, as_json, lambda: plain("\n".join(map(str, paths)) or f"The job {result.id} has no files."))
 
 

@@ -1,27 +1,25 @@
 """Makes an attempt's measurements from its raw files, with no device."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import median
-from typing import Any, get_args
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import get_args
 
 from opfarm.analysis.ceilings import describe_ceilings, name_cpus, usable_ceilings
+from opfarm.analysis.coverage import coverage_notices
 from opfarm.analysis.latency import summarize_latency
-from opfarm.analysis.outputs import check_output, output_notices
+from opfarm.analysis.outputs import output_notices
 from opfarm.errors import OpfarmError, RuntimeFailure, SpecError
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, Journal
+from opfarm.execution.output_checks import SideRounds, check_outputs, compare_sides
 from opfarm.execution.side import blaming
-from opfarm.models.dtypes import numpy_dtype
+from opfarm.models.dimensions import empty_output_notices
 from opfarm.runtimes.registry import runtime_named
 from opfarm.runtimes.rounds import Round, Setup
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
 from opfarm_protocol.conditions import SPOILING_FLAGS
-from opfarm_protocol.records import FirstInference, Loaded, Memory, OutputWritten, RuntimeOpened, Samples
+from opfarm_protocol.records import FirstInference, Loaded, Memory, RuntimeOpened, Samples
 from opfarm_protocol.result import (
     Baseline,
     InputInfo,
@@ -29,7 +27,6 @@ from opfarm_protocol.result import (
     LoadTimes,
     Measurements,
     ModelInfo,
-    OutputCheck,
     Phase,
 )
 from opfarm_protocol.spec import JobSpec, Level
@@ -92,8 +89,13 @@ def collate(spec: JobSpec, journal: Journal, files: FileStore) -> Measurements |
             dims=spec.baseline.dims,
             inputs=[InputInfo.model_validate(given.model_dump()) for given in spec.baseline.inputs],
             measurements=other,
+            compared_outputs=compare_sides(_by_name(spec.baseline, rounds), _by_name(spec, own), files),
         )
     return measured
+
+
+def _by_name(spec: JobSpec, rounds: Sequence[Round]) -> SideRounds:
+    return SideRounds(spec, {done.name: done for done in rounds})
 
 
 def _collate_success(
@@ -140,7 +142,9 @@ def _from_records(
 ) -> Measurements:
     """A flagged round gives no figure, but may still hold the cold load and the outputs."""
     timed = [done for done in counted if done.purpose == "timed"]
-    breakdown = runtime_named(spec.runtime).collate(spec, rounds, files)
+    breakdown = runtime_named(spec.runtime).collate(
+        spec, [done for done in rounds if done.purpose != "layers"], files
+    )
     samples = [
         [
             time / 1000
@@ -152,10 +156,10 @@ def _from_records(
     ]
     firsts = [record.time_ns / 1000 for done in timed for record in done.records(files, FirstInference)]
     memory = [record for done in timed for record in done.records(files, Memory)]
-    outputs = _check_outputs(rounds, files)
+    outputs, unchecked = check_outputs(_by_name(spec, rounds), files)
     version = _version(rounds, files) or setup.runtime.version or setup.runtime.components.get(spec.runtime)
     reported = {k: v for r in timed[0].records(files, RuntimeOpened) for k, v in r.components.items()}
-    return Measurements(
+    measured = Measurements(
         runtime=setup.runtime.model_copy(
             update={"version": version, "components": setup.runtime.components | reported}
         ),
@@ -172,8 +176,16 @@ def _from_records(
         overheads=breakdown.possible_overheads(),
         accelerator=breakdown.accelerator,
         outputs=outputs,
-        warnings=[*breakdown.warnings, *output_notices(outputs)],
+        layers=setup.layers,
+        warnings=[
+            *breakdown.warnings,
+            *output_notices(outputs),
+            *unchecked,
+            *empty_output_notices(spec.dims, spec.inputs, outputs),
+        ],
     )
+    measured.warnings += coverage_notices(measured, breakdown.inference_times_us)
+    return measured
 
 
 def _version(rounds: Sequence[Round], files: FileStore) -> str | None:
@@ -195,34 +207,6 @@ def _load_times(rounds: Sequence[Round], phases: Sequence[Phase], files: FileSto
         warm=median(warm) if warm else None,
         compile=sum(compiling) if compiling else None,
     )
-
-
-def _check_outputs(rounds: Sequence[Round], files: FileStore) -> list[OutputCheck]:
-    first = next(done for done in rounds if done.purpose == "timed")
-    reference = next((done for done in rounds if done.purpose == "reference"), None)
-    expected = (
-        {record.file: record for record in reference.records(files, OutputWritten)} if reference else {}
-    )
-    checks = []
-    for record in first.records(files, OutputWritten):
-        values = _tensor(first, record, files)
-        if values is None:
-            checks.append(OutputCheck(name=record.name, dtype=record.dtype, shape=record.shape))
-        else:
-            other = (
-                _tensor(reference, expected[record.file], files)
-                if reference and record.file in expected
-                else None
-            )
-            checks.append(check_output(record.name, record.dtype, values, other))
-    return checks
-
-
-def _tensor(done: Round, record: OutputWritten, files: FileStore) -> NDArray[Any] | None:
-    dtype, file = numpy_dtype(record.dtype), done.find(record.file)
-    if dtype is None or file is None or file.size_bytes != math.prod(record.shape) * dtype.itemsize:
-        return None
-    return np.fromfile(files.path(file.sha256), dtype).reshape(record.shape)
 
 
 def _settle_level(measured: Measurements, requested: Level) -> None:

@@ -48,6 +48,14 @@ SOCS = (
     Soc("SXR2330P", "v79"),
 )
 
+SOC_MODELS = {
+    30: "SM8350", 36: "SM8450", 39: "SA8295", 42: "SM8475", 43: "SM8550", 45: "SXR1230P", 46: "SSG2115P",
+    52: "SA8255", 53: "SXR2230P", 57: "SM8650", 58: "SSG2125P", 60: "SC8380XP", 62: "SA8540", 68: "SM8635",
+    69: "SM8750", 70: "SM7675", 72: "SA8797", 75: "SXR2330P", 77: "QCS9100", 87: "SM8850", 88: "SC8480XP",
+    93: "QCM6490", 95: "SAR2230P", 96: "SW6100", 97: "SM8845",
+}  # fmt: skip
+"""By QNN's `soc_model`, as ExecuTorch's qc_compiler_spec.fbs has them."""
+
 _BY_NAME = {name: soc for soc in SOCS for name in (soc.name, *soc.aliases)}
 _PART_NUMBER = re.compile(r"([A-Z]+[0-9]+)([A-Z]*)(?:[-_][A-Z0-9-]+)?")
 

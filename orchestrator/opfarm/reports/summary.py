@@ -10,7 +10,7 @@ from opfarm.units import format_bytes, format_metric, format_us, total
 from opfarm_protocol.metrics import LATENCY, METRICS, Metric, MetricValues, read_metrics
 from opfarm_protocol.result import Fallback, Latency, Op, Result
 
-_WORDED_APART = ("latency", "peak_memory", "fallback", "output_error")
+_WORDED_APART = ("latency", "peak_memory", "fallback", "output_error", "similarity")
 """A job's report tells more of these than their value. Any other metric gets a figure of its own."""
 _DOMINANT_SHARE = 0.25
 _HINDRANCES = {

@@ -13,7 +13,7 @@ from opfarm.bundles.bundle import Bundle
 from opfarm.bundles.components import Component
 from opfarm.errors import Forbidden, SpecError, suggest
 from opfarm.formats.source import Source
-from opfarm.models.description import ModelDescription
+from opfarm.models.description import ModelDescription, ModelOutline
 from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.options import check_options
 from opfarm.runtimes.registry import sibling_with
@@ -116,10 +116,6 @@ class Driver(ABC):
         """Whether a `plain` inference is another computation than a timed one, and so can check it."""
         return False
 
-    def reference(self) -> None:
-        if self.has_cpu_reference:
-            self.infer("reference", self.spec.inputs, plain=True)
-
     def layers(self, first: Round) -> None:
         """Run the rounds of `--layers`, and fill in `setup.layers`. `first` is the first timed round."""
         raise SpecError(f"opfarm cannot read the layers of a model on {self.spec.runtime}.")
@@ -161,6 +157,10 @@ class Runtime(ABC):
     @abstractmethod
     def describe(self, request: Request) -> ModelDescription:
         """Read the model, and refuse a backend or an option that cannot work. Loads no runtime."""
+
+    def outline(self, request: Request) -> ModelOutline:
+        """What the model file says of itself, even while the files that it refers to are missing."""
+        return ModelOutline(self.describe(request).inputs)
 
     def backend_named(self, text: str) -> str | None:
         return text.lower() if text.lower() in self.backends else None

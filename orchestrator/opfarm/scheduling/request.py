@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from opfarm.errors import SpecError
 from opfarm.models.description import InputSlot, read_head
-from opfarm.models.inputs import GivenInput, Inputs, _read, settle_inputs
+from opfarm.models.inputs import GivenInput, Inputs, read_arrays, settle_inputs
 from opfarm.runtimes.base import Request
 from opfarm.runtimes.registry import runtime_for, runtime_named
 from opfarm.scheduling.spec_inputs import (
@@ -107,7 +107,7 @@ def _expect_outputs(spec: JobSpec, path: Path, files: FileStore) -> None:
             "Give the original model as --reference, or one input with --input.",
         )
     with about(f"The reference {path.name}"):
-        outputs = expected_outputs(_read(path), files)
+        outputs = expected_outputs(read_arrays(path), files)
     sha256 = files.add(path, "reference").sha256
     spec.reference = ReferenceSpec(name=shown_name(path), sha256=sha256, outputs=outputs)
     if generated := [given.name for given in spec.inputs if given.generated]:

@@ -11,7 +11,7 @@ from opfarm.analysis.layouts import Array, in_layout, pair_up
 from opfarm.errors import ModelError, SpecError
 from opfarm.execution.stored_tensors import values_of
 from opfarm.models.description import InputSlot
-from opfarm.models.dtypes import is_float, numpy_dtype
+from opfarm.models.dtypes import STRING, is_float, numpy_dtype
 from opfarm.models.inputs import GivenInput
 from opfarm.store.files import FileStore
 from opfarm_protocol.spec import MAX_SAMPLES, InputSpec
@@ -64,6 +64,10 @@ def as_given(pairs: Sequence[tuple[InputSlot, InputSpec]], files: FileStore) -> 
     given: list[GivenInput] = []
     for slot, source in pairs:
         values = values_of(source, files)
+        if values is None and source.dtype != STRING:
+            raise SpecError(
+                f"The input {source.name!r} of type {source.dtype} cannot be given to another model."
+            )
         if values is None:
             texts = files.path(source.file.sha256).read_bytes().decode().split("\0")[:-1]
             values = np.array(texts, str).reshape(source.shape)

@@ -20,7 +20,7 @@ _WHERE_IT_DIFFERS = {
 
 
 def caveats_of(made: Comparison, a: Measurements, b: Measurements) -> list[Notice]:
-    found = [*_of_the_method(made), *_of_the_ops(made, a, b)]
+    found = [*_of_the_method(made), *_of_the_ops(made, a, b), *_of_the_outputs(made, a, b)]
     found += [
         _WHERE_IT_DIFFERS[difference.name]
         for difference in made.differences
@@ -56,6 +56,18 @@ def _of_the_method(made: Comparison) -> Iterator[tuple[str, str]]:
             "aggregates_only",
             f"Only aggregates are known of {who}, so the ratio is of the {made.statistic}s.",
         )
+
+
+def _of_the_outputs(made: Comparison, a: Measurements, b: Measurements) -> Iterator[tuple[str, str]]:
+    if changed := [check.name for check in made.outputs if check.wrong]:
+        yield (
+            "outputs_differ",
+            f"On the same inputs, these outputs of B differ from A's: {', '.join(changed)}.",
+        )
+    if left := [check.name for check in made.outputs if check.verdict == "not_compared"]:
+        yield "outputs_not_compared", f"A has nothing to compare these outputs of B with: {', '.join(left)}."
+    if a.outputs and b.outputs and not made.outputs:
+        yield "outputs_not_compared", "The outputs were not compared, because the two had different inputs."
 
 
 def _of_the_ops(made: Comparison, a: Measurements, b: Measurements) -> Iterator[tuple[str, str]]:

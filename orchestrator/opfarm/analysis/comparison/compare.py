@@ -1,5 +1,6 @@
 """Compares B with A: the ratio of their latencies, a verdict, and why."""
 
+from collections.abc import Sequence
 from statistics import median
 from typing import get_args
 
@@ -7,12 +8,14 @@ from opfarm.analysis.comparison.caveats import caveats_of
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Side, Statistic
 from opfarm.analysis.comparison.ops import backend_changes, culprits_of, op_changes, type_changes
 from opfarm.analysis.comparison.settings import Run, differences_of, names_of
-from opfarm.analysis.comparison.verdicts import check_fraction, headline_of, verdict_of
-from opfarm.analysis.latency import Ratio, ratio_interval
+from opfarm.analysis.comparison.verdicts import check_fraction, headline_of, outputs_sentence, verdict_of
+from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm.errors import SpecError
 from opfarm_protocol.metrics import read_metrics
-from opfarm_protocol.result import Baseline, Latency, Result
+from opfarm_protocol.result import Baseline, Latency, OutputCheck, Result
 from opfarm_protocol.spec import JobSpec
+
+_NO_RATIO = "No ratio: only one side ran on an emulator, whose times are not hardware's."
 
 
 def compare_results(
@@ -20,9 +23,10 @@ def compare_results(
     b: Result,
     margin: float = DEFAULT_MARGIN,
     specs: tuple[JobSpec | None, JobSpec | None] = (None, None),
+    outputs: Sequence[OutputCheck] = (),
 ) -> Comparison:
     """Two jobs that ran apart, so their rounds are not pairs."""
-    return _compare(_own_run(a, specs[0]), _own_run(b, specs[1]), margin, interleaved=False)
+    return _compare(_own_run(a, specs[0]), _own_run(b, specs[1]), margin, outputs, interleaved=False)
 
 
 def compare_interleaved(
@@ -36,7 +40,11 @@ def compare_interleaved(
             "Name a second job or a model file to compare it with.",
         )
     return _compare(
-        Run(result.baseline, result, spec.baseline if spec else None), own, margin, interleaved=True
+        Run(result.baseline, result, spec.baseline if spec else None),
+        own,
+        margin,
+        result.baseline.compared_outputs,
+        interleaved=True,
     )
 
 
@@ -51,37 +59,35 @@ def _own_run(result: Result, spec: JobSpec | None) -> Run:
     return Run(what, result, spec)
 
 
-def _compare(a: Run, b: Run, margin: float, *, interleaved: bool) -> Comparison:
+def _compare(
+    a: Run, b: Run, margin: float, outputs: Sequence[OutputCheck], *, interleaved: bool
+) -> Comparison:
     check_fraction("The margin", margin)
     old, new = a.what.measurements, b.what.measurements
-    if old.runtime.emulated != new.runtime.emulated:
-        letter, run = ("A", a) if old.runtime.emulated else ("B", b)
-        raise SpecError(
-            f"{letter} (job {run.job.id}) was emulated and the other side ran on hardware,"
-            " so their figures cannot be compared.",
-            "Run both on the real device, or both on the emulator.",
-        )
+    comparable = old.runtime.emulated == new.runtime.emulated
     statistic = _common_statistic(old.latency_us, new.latency_us)
     differences = differences_of(a, b)
     names = names_of(a, b, differences)
     # The side that runs first pays alone for cold caches, so only warm loads are like for like.
     warm = bool(old.load_us.warm and new.load_us.warm)
     sides = _side(a, names[0], statistic, warm=warm), _side(b, names[1], statistic, warm=warm)
-    ratio = _ratio(*sides, paired=interleaved)
+    ratio = _ratio(*sides, paired=interleaved) if comparable else None
     value, ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
     verdict = verdict_of(ci95, margin)
-    changes = op_changes(old, new)
+    changes = op_changes(old, new) if comparable else []
     # Without an interval the ops are still the best clue; within one that holds 1, they would explain noise.
     differs = verdict in ("slower", "faster") or (ci95 is None and abs((value or 1) - 1) > margin)
     made = Comparison(
         verdict=verdict,
-        headline=headline_of(verdict, value, ci95, margin),
+        headline=headline_of(verdict, value, ci95, margin) if comparable else _NO_RATIO,
+        outputs=list(outputs),
+        similarity=min((check.similarity for check in outputs if check.similarity is not None), default=None),
         ratio=value,
         ci95=ci95,
         margin=margin,
         statistic=statistic,
         interleaved=interleaved,
-        emulated=new.runtime.emulated,
+        emulated=comparable and new.runtime.emulated,
         a=sides[0],
         b=sides[1],
         culprits=culprits_of(changes, slower=(value or 1) > 1) if differs else [],
@@ -94,6 +100,7 @@ def _compare(a: Run, b: Run, margin: float, *, interleaved: bool) -> Comparison:
     made.warnings = caveats_of(made, old, new)
     if made.emulated:
         made.headline += " Both were emulated."
+    made.headline += outputs_sentence(made)
     return made
 
 
@@ -104,6 +111,8 @@ def _common_statistic(a: Latency | None, b: Latency | None) -> Statistic | None:
 def _ratio(a: Side, b: Side, *, paired: bool) -> Ratio | None:
     if not a.latency_us or not b.latency_us:
         return None
+    if paired and (in_turns := ratio_in_turns(b.rounds)):
+        return in_turns
     paired = paired and len(a.round_medians_us) == len(b.round_medians_us)
     of_rounds = ratio_interval(a.round_medians_us, b.round_medians_us, paired=paired)
     return of_rounds or Ratio(b.latency_us / a.latency_us, None)

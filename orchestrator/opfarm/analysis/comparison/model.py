@@ -7,7 +7,7 @@ from pydantic import Field
 from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.conditions import RoundInfo
 from opfarm_protocol.metrics import MetricValues
-from opfarm_protocol.result import DeviceInfo, ModelInfo, RuntimeInfo
+from opfarm_protocol.result import DeviceInfo, ModelInfo, OutputCheck, RuntimeInfo
 
 DEFAULT_MARGIN = 0.02
 
@@ -52,6 +52,8 @@ class OpSide(Message):
 
 
 class OpChange(Message):
+    """Among the culprits it may stand for a group, such as `17 added ops`, with neither `a` nor `b`."""
+
     name: str
     type: str
     status: Literal["matched", "added", "removed"]
@@ -92,6 +94,11 @@ class RatioGate(Message):
     verdict: GateVerdict
 
 
+class SimilarityGate(Message):
+    min_similarity: float
+    verdict: Literal["passed", "outputs_differ", "not_compared"]
+
+
 class Comparison(Message):
     schema_version: int = Field(default=1, alias="schema")
     verdict: Verdict
@@ -109,6 +116,11 @@ class Comparison(Message):
     interleaved: bool
     emulated: bool
     gate: RatioGate | None = None
+    similarity_gate: SimilarityGate | None = None
+    outputs: list[OutputCheck] = []
+    """B's, judged against A's. Empty unless both had the same inputs."""
+    similarity: float | None = None
+    """The lowest cosine of any of them."""
     a: Side
     b: Side
     culprits: list[OpChange]

@@ -2,11 +2,12 @@
 
 import math
 
-from opfarm.analysis.comparison.model import GateVerdict, Verdict
+from opfarm.analysis.comparison.model import Comparison, GateVerdict, SimilarityGate, Verdict
 from opfarm.errors import SpecError
 
 Interval = tuple[float, float]
 _FAR = 2
+_ROUNDING = 1e-12
 
 
 def verdict_of(ci95: Interval | None, margin: float) -> Verdict:
@@ -25,6 +26,26 @@ def gate_verdict(ci95: Interval | None, fail_above: float) -> GateVerdict:
         return "too_noisy"
     low, high = ci95
     return "slower" if low > 1 + fail_above else "passed" if high <= 1 + fail_above else "too_noisy"
+
+
+def similarity_gate(made: Comparison, least: float) -> SimilarityGate:
+    """It passes only if every output was compared."""
+    gate = SimilarityGate(min_similarity=least, verdict="passed")
+    if made.similarity is not None and made.similarity < least - _ROUNDING:
+        gate.verdict = "outputs_differ"
+    elif made.similarity is None or any(check.similarity is None for check in made.outputs):
+        gate.verdict = "not_compared"
+    return gate
+
+
+def outputs_sentence(made: Comparison) -> str:
+    """What a headline ends with. Empty unless the outputs differ."""
+    if not any(check.wrong for check in made.outputs):
+        return ""
+    if any(check.verdict == "non_finite" for check in made.outputs):
+        return " B's outputs differ from A's: they hold NaN or infinity."
+    cosines = [check.cosine for check in made.outputs if check.wrong and check.cosine is not None]
+    return f" B's outputs differ from A's{f' (cosine {min(cosines):.3f})' if cosines else ''}."
 
 
 def check_fraction(name: str, value: float) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 from opfarm.analysis.comparison.model import Comparison
 from opfarm.reports.html import charts
 from opfarm.reports.html.charts import sides_chart
+from opfarm.reports.html.layers import layers_view
 from opfarm.reports.html.partitions import backend_looks, strip
 from opfarm.reports.html.tables import change_table, op_table
+from opfarm.reports.outputs import output_figures, output_verdict, similarity_sentence
 from opfarm.reports.summary import OpGroup, Verdict, costliest_fallbacks, job_figures, job_verdict, op_types
 from opfarm.sweeps.sentences import Tone
 from opfarm_protocol.result import Result
@@ -24,6 +26,8 @@ def job_view(result: Result) -> dict[str, Any]:
         "result": result,
         "verdict": job_verdict(result),
         "figures": job_figures(result),
+        "layers": layers_view(result),
+        "output_phrases": [[output_verdict(one), *output_figures(one)] for one in result.outputs],
         "segments": strip(result),
         "types": types,
         "looks": [_look(group, result) for group in types],
@@ -58,7 +62,12 @@ def comparison_view(comparison: Comparison) -> dict[str, Any]:
     types = sorted(comparison.op_types, key=lambda one: -abs(one.delta_us or 0))[:_TYPES_SHOWN]
     return {
         "comparison": comparison,
-        "verdict": Verdict(_TONES[comparison.verdict], comparison.headline, _detail(comparison)),
+        "verdict": Verdict(
+            "bad" if any(one.wrong for one in comparison.outputs) else _TONES[comparison.verdict],
+            comparison.headline,
+            _detail(comparison),
+        ),
+        "output_phrases": [[output_verdict(one, "A's"), *output_figures(one)] for one in comparison.outputs],
         "scale": Scale(max(0.01, comparison.margin * 2, *(abs(ratio - 1) for ratio in ratios))),
         "sides_chart": sides_chart(comparison),
         "types": types,
@@ -71,6 +80,8 @@ def _detail(comparison: Comparison) -> str:
     sentences = []
     if gate := comparison.gate:
         sentences.append(f"The gate at {gate.fail_above:+.1%} {_GATE_WORDS[gate.verdict]}.")
+    if comparison.similarity_gate:
+        sentences.append(similarity_sentence(comparison.similarity_gate))
     if comparison.culprits:
         first = comparison.culprits[0]
         sentences.append(f"The largest change is in {first.name} ({first.type}): {first.summary}.")

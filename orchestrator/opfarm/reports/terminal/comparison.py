@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from opfarm.analysis.comparison.model import Comparison, OpChange, Side, TypeChange
+from opfarm.reports.outputs import output_figures, output_verdict, similarity_sentence
 from opfarm.reports.summary import metric_cells, metric_headers
 from opfarm.reports.terminal.console import Cell, joined, plain, prose, remark, table
 from opfarm.reports.text import counted, shortened
@@ -22,6 +23,8 @@ _GATE = {
 
 def render_comparison(made: Comparison) -> RenderableType:
     parts: list[RenderableType] = [*map(prose, _verdict(made)), "", _sides(made)]
+    if made.outputs:
+        parts += ["", plain("Outputs of B", "bold"), *map(prose, _outputs(made))]
     for title, body in _sections(made):
         parts += ["", plain(f"{title} (emulated)" if made.emulated else title, "bold"), body]
     if made.differences:
@@ -34,7 +37,11 @@ def render_comparison(made: Comparison) -> RenderableType:
 
 
 def _verdict(made: Comparison) -> Iterator[Text]:
-    yield plain(made.headline, _STYLES[made.verdict])
+    yield plain(
+        made.headline, "bold red" if any(check.wrong for check in made.outputs) else _STYLES[made.verdict]
+    )
+    if gate := made.similarity_gate:
+        yield plain(similarity_sentence(gate), "bold green" if gate.verdict == "passed" else "bold red")
     if made.gate:
         sentence, style = _GATE[made.gate.verdict]
         yield plain(sentence.format(limit=f"{100 * made.gate.fail_above:g}%"), style)
@@ -46,12 +53,18 @@ def _verdict(made: Comparison) -> Iterator[Text]:
         yield plain(joined(f"{pairs} of interleaved rounds", where, f"job {made.b.job}"), "dim")
 
 
+def _outputs(made: Comparison) -> Iterator[Text]:
+    for check in sorted(made.outputs, key=lambda check: not check.wrong)[:_ROWS]:
+        said = f"{shortened(check.name)} {check.dtype}{check.shape} " + output_verdict(check, "A's")
+        yield plain(joined(said, *output_figures(check)))
+
+
 def _sides(made: Comparison) -> RenderableType:
     def row(letter: str, side: Side) -> Sequence[Cell]:
         apart = not made.interleaved
         return (
             letter,
-            shortened(side.name),
+            shortened(side.name) + " (emulated)" * (side.runtime.emulated and not made.emulated),
             side.job if apart else None,
             side.device.name if apart and side.device else None,
             _time(side.latency_us),

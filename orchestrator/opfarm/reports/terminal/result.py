@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from opfarm.reports.outputs import output_figures, output_verdict
 from opfarm.reports.summary import job_figures, job_verdict
 from opfarm.reports.terminal.conditions import condition_figures, flagged_section, sustained_section
 from opfarm.reports.terminal.console import Cell, Phrases, fields, joined, plain, prose, remark
+from opfarm.reports.terminal.layers import layer_sections
 from opfarm.reports.terminal.lists import render_jobs
 from opfarm.reports.terminal.ops import breakdown_sections, viewer_section
 from opfarm.reports.text import counted
@@ -32,7 +34,11 @@ def _sections(result: Result, ops: int | None) -> Iterator[RenderableType]:
         yield prose(fields(_figures(result)))
     mark = " (emulated)" if result.runtime.emulated else ""
     measured = [*sustained_section(result), *breakdown_sections(result, ops), *flagged_section(result)]
-    for title, body in [*((title + mark, body) for title, body in measured), *viewer_section(result)]:
+    for title, body in [
+        *layer_sections(result),
+        *((title + mark, body) for title, body in measured),
+        *viewer_section(result),
+    ]:
         yield from ("", plain(title, "bold"), body)
     if result.warnings:
         yield ""
@@ -59,7 +65,15 @@ def _heading(result: Result) -> Iterator[Text]:
     versions = dict.fromkeys(filter(None, (runtime.components.get(runtime.name), runtime.version)))
     name = f"{runtime.name} {' / '.join(versions)}".strip()
     yield plain(
-        joined(name, *_libraries(runtime), runtime.backend, threads, *options, level and f"level {level}"),
+        joined(
+            name,
+            *_libraries(runtime),
+            runtime.backend,
+            runtime.emulated_soc and f"emulating {runtime.emulated_soc}",
+            threads,
+            *options,
+            level and f"level {level}",
+        ),
         "dim",
     )
 
@@ -87,7 +101,7 @@ def _figures(result: Result) -> Iterator[tuple[str, Cell]]:
     shapes = [f"{i.name} {i.dtype}{i.shape}{'' if i.generated else ' (yours)'}" for i in result.inputs]
     more = len(shapes) > _INPUTS_NAMED and f"{len(shapes) - _INPUTS_NAMED} more"
     yield "Inputs", joined(*shapes[:_INPUTS_NAMED], more)
-    yield "Outputs", _outputs(result)
+    yield from (("" if index else "Outputs", line) for index, line in enumerate(_outputs(result)))
     if result.baseline:
         yield "Baseline", f"{result.baseline.model.name}, interleaved: see `opfarm compare {result.id}`"
 
@@ -117,15 +131,11 @@ def _placement(result: Result) -> Text | None:
     return plain(joined(*parts))
 
 
-def _outputs(result: Result) -> Text | None:
-    if wrong := [check.name for check in result.wrong_outputs]:
-        return plain(f"WRONG: {', '.join(wrong)}", "bold red")
-    compared = [check for check in result.outputs if check.verdict == "match"]
-    if not compared:
-        return None
-    cosine = min((c.cosine for c in compared if c.cosine is not None), default=None)
-    psnr = min((c.psnr_db for c in compared if c.psnr_db is not None), default=None)
-    error = f"max error {max(c.max_error or 0 for c in compared):.3g}"
-    return plain(
-        "match the CPU's: " + joined(error, cosine and f"cosine {cosine:.4f}", psnr and f"PSNR {psnr:.1f} dB")
-    )
+def _outputs(result: Result) -> Iterator[Text]:
+    """A line for each, the wrong ones first."""
+    for check in sorted(result.outputs, key=lambda check: not check.wrong)[:_INPUTS_NAMED]:
+        said = f"{check.name} {check.dtype}{check.shape} {output_verdict(check)}"
+        figures = output_figures(check)
+        yield _led(f"WRONG: {said}", "bold red", *figures) if check.wrong else plain(joined(said, *figures))
+    if len(result.outputs) > _INPUTS_NAMED:
+        yield plain(f"{len(result.outputs) - _INPUTS_NAMED} more")

@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 
+from opfarm.fleet.socs import SOC_MODELS
 from opfarm.formats.flatbuffer import FlatbufferError, Table
 
 XNNPACK = "XnnpackBackend"
@@ -21,12 +22,6 @@ _XNNPACK_NODES = dict(enumerate((
 _XNNPACK_HEADER = struct.Struct("<4x4s2xII")
 
 # The enums of qc_compiler_spec.fbs.
-_SOCS = {
-    30: "SM8350", 36: "SM8450", 39: "SA8295", 42: "SM8475", 43: "SM8550", 45: "SXR1230P", 46: "SSG2115P",
-    52: "SA8255", 53: "SXR2230P", 57: "SM8650", 58: "SSG2125P", 60: "SC8380XP", 62: "SA8540", 68: "SM8635",
-    69: "SM8750", 70: "SM7675", 72: "SA8797", 75: "SXR2330P", 77: "QCS9100", 87: "SM8850", 88: "SC8480XP",
-    93: "QCM6490", 95: "SAR2230P", 96: "SW6100", 97: "SM8845",
-}  # fmt: skip
 _QNN_BACKENDS = {1: "qnn-gpu", 2: "qnn-htp", 3: "qnn-dsp", 4: "qnn-lpai"}
 PROFILE_LEVELS = ("off", "basic", "detailed", "optrace")
 PERFORMANCE_MODES = (
@@ -115,7 +110,7 @@ def _qnn_spec(options: Table) -> QnnSpec:
 def _target(soc: Table) -> QnnTarget:
     model, htp = soc.integer(0, "i"), soc.table(1)
     version = htp.integer(0, "i") if htp else 0
-    return QnnTarget(_SOCS.get(model, f"SoC model {model}"), f"v{version}" if version else None)
+    return QnnTarget(SOC_MODELS.get(model, f"SoC model {model}"), f"v{version}" if version else None)
 
 
 def _named(names: tuple[str, ...], value: int) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.errors import ModelError, OpfarmError
+from opfarm.fleet.socs import SOC_MODELS
 from opfarm.runtimes.base import HeldDevice
 from opfarm.runtimes.diagnosis import diagnose
 from opfarm.runtimes.onnxruntime import onnx_file
@@ -28,6 +29,8 @@ _CONTEXT = "context.onnx"
 _SYSTEM_LIBRARY = "libQnnSystem.so"
 _PLUGIN = "libonnxruntime_providers_qnn.so"
 _PERFORMANCE_MODE = "burst"
+_EMULATED_SOC_MODEL = "57"
+"""Left to itself the emulator computes float models in fp32, and so hides what fp16 does on a Hexagon."""
 _RUN_TIME_OPTIONS = ("htp_performance_mode", "rpc_control_latency", "qnn_context_priority")
 _REASONS_QUOTED = 3
 
@@ -53,19 +56,29 @@ class QnnDriver(OnnxDriver):
             and self.options.ours.get("context_cache") != "0"
         )
         self._runnable: str | None = None
+        self._explained = False
+        if self.setup.runtime.emulated and spec.backend == "qnn-htp" and not self._precompiled:
+            self._choose_soc()
+
+    def _choose_soc(self) -> None:
+        if "htp_arch" not in self.options.provider:
+            self.options.provider.setdefault("soc_model", _EMULATED_SOC_MODEL)
+        if (number := self.options.provider.get("soc_model", "")).isdecimal() and int(number):
+            self.setup.runtime.options["soc_model"] = number
+            self.setup.runtime.emulated_soc = SOC_MODELS.get(int(number), f"SoC model {number}")
 
     def provider_files(self) -> list[BundleFile]:
         return qnn_files(self.bundle, self.spec.backend, self.device.facts)
 
     def timed(self, name: str, loop: Loop) -> Round:
-        first = self._runnable is None
         with self._asking_why():
             if self._runnable is None:
                 self._runnable = self._context_model(COMPILE, "basic") if self._compiles else self.model
             done = self.proven(
                 self.device.run(name, "timed", self._command(self._runnable, loop.arguments()))
             )
-        if first and not self._compiles:
+        if not (self._explained or self._compiles):
+            self._explained = True
             self._explain(done)
         return done
 
@@ -188,6 +201,8 @@ class QnnDriver(OnnxDriver):
             "libraries": sorted((file.name, file.sha256) for file in self.bundle.files),
             "options": {k: v for k, v in self.spec.options.items() if k not in _RUN_TIME_OPTIONS},
         }
+        if soc := self.setup.runtime.emulated_soc:
+            seen["emulated"] = soc
         return hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
 
     def _explain(self, done: Round) -> None:
