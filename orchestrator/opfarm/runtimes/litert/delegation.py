@@ -12,22 +12,19 @@ Extent = Literal["asked", "none", "part", "all", "some"]
 ON_CPU = (CPU, XNNPACK, "flex")
 
 _NAME = r"(?P<name>[\w ]{1,40}?)"
-_STATEMENTS: dict[re.Pattern[str], Extent] = {
-    re.compile(pattern): extent
-    for pattern, extent in (
-        (r"(?i)Use (?P<name>gpu|nnapi|hexagon|coreml|xnnpack|npu) ?: \[1\]", "asked"),
-        (rf"Though {_NAME} delegate is (?:explicitly )?applied", "none"),
-        (rf"{_NAME} acceleration is unsupported on this platform", "none"),
-        (rf"(?:Could not create|Failed to apply) {_NAME} delegate", "none"),
-        (rf"(?:Explicitly a|A)pplied {_NAME} delegate.* completely executed", "all"),
-        (rf"(?:Explicitly a|A)pplied {_NAME} delegate.* not be executed", "none"),
-        (
-            rf"(?:Explicitly a|A)pplied {_NAME} delegate.* partially(?:.* w/ (?P<kernels>[0-9]{{1,9}}))?",
-            "part",
-        ),
-        (rf"(?:Explicitly a|A)pplied {_NAME} delegate", "some"),
-    )
-}
+_STATEMENTS: tuple[tuple[str, Extent], ...] = (
+    (r"(?i)Use (?P<name>gpu|nnapi|hexagon|coreml|xnnpack|npu) ?: \[1\]", "asked"),
+    (rf"Though {_NAME} delegate is (?:explicitly )?applied", "none"),
+    (rf"{_NAME} acceleration is unsupported on this platform", "none"),
+    (rf"(?:Could not create|Failed to apply) {_NAME} delegate", "none"),
+    (rf"(?:Explicitly a|A)pplied {_NAME} delegate.* completely executed", "all"),
+    (rf"(?:Explicitly a|A)pplied {_NAME} delegate.* not be executed", "none"),
+    (
+        rf"(?:Explicitly a|A)pplied {_NAME} delegate.* partially(?:.* w/ (?P<kernels>[0-9]{{1,9}}))?",
+        "part",
+    ),
+    (rf"(?:Explicitly a|A)pplied {_NAME} delegate", "some"),
+)
 _LIBRARY = re.compile(r"(External) delegate path ?: \[(.+)\]", re.IGNORECASE)
 _REPLACED = re.compile(
     r"Replacing ([0-9]{1,9})(?: out of ([0-9]{1,9}))? node\(s\) with delegate \(([^)]{1,80})\) node"
@@ -68,8 +65,8 @@ class Delegation:
             for use in self._replaced.values():
                 use.extent = "none"
         else:
-            for pattern, extent in _STATEMENTS.items():
-                if found := pattern.match(text):
+            for pattern, extent in _STATEMENTS:
+                if found := re.match(pattern, text):
                     kernels = found.groupdict().get("kernels")
                     self._state(found["name"], extent, int(kernels) if kernels else None)
                     break
