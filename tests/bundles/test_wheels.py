@@ -16,7 +16,7 @@ import pytest
 from opfarm.bundles.catalog import resolve_bundle
 from opfarm.bundles.wheels import find_host_package, host_package
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
-from opfarm.runtimes import onnxruntime
+from opfarm.runtimes.onnxruntime import runtime as onnxruntime
 from opfarm.store.database import Store
 from tests.bundles.builds import device, folder, library, wheel
 

@@ -8,9 +8,9 @@ import pytest
 from opfarm.bundles.bundle import Bundle, BundleFile
 from opfarm.errors import ModelError, RuntimeFailure, SpecError
 from opfarm.runtimes.base import Request
-from opfarm.runtimes.executorch import ExecuTorch
 from opfarm.runtimes.executorch.pte import read_method
 from opfarm.runtimes.executorch.qnn import check_qnn_options, plan_qnn, qnn_specs
+from opfarm.runtimes.executorch.runtime import ExecuTorch
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.facts import DeviceFacts
