@@ -1,13 +1,13 @@
 """Every metric, declared once. Budgets, histories, comparisons and reports all work from `METRICS`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ConfigDict, model_validator
 
 from opfarm_protocol.base import Message
-from opfarm_protocol.result import Measurements
+from opfarm_protocol.result import Measurements, OutputCheck
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Metric:
     timed: bool = False
     """A rerun confirms a broken budget, a lasting gain is reported, and a change is blamed on ops."""
     against_cpu: bool = False
-    """It compares outputs with the CPU's, so the CPU has no budget for it, and NaN breaks any."""
+    """It compares outputs with a reference, so the CPU needs another for a budget, and NaN breaks any."""
     words: tuple[str, str] | None = None
     """For a change for the worse and for the better, where "higher" and "lower" will not do."""
     field_alias: str | None = None
@@ -56,10 +56,20 @@ class Metric:
         return value if self.worse == "higher" else 1 / value
 
 
+def lowest_similarity(outputs: Iterable[OutputCheck]) -> float | None:
+    """NaN is as far from any answer as an output can be."""
+    values = (-1.0 if output.verdict == "non_finite" else output.similarity for output in outputs)
+    return min((value for value in values if value is not None), default=None)
+
+
 LATENCY = Metric(
     "latency", "latency", "us", lambda m: m.latency_us.typical if m.latency_us else None,
     worse="higher", least_change=0.03, assumed_noise=0.03, timed=True,
     words=("slower", "faster"), field_alias="latency_us",
+)  # fmt: skip
+SIMILARITY = Metric(
+    "similarity", "similarity", "fraction", lambda m: lowest_similarity(m.outputs),
+    worse="lower", least_change=0, best=1,  # A step in it is one in `output_error` too.
 )  # fmt: skip
 _DECLARED = (
     LATENCY,
@@ -78,6 +88,7 @@ _DECLARED = (
         worse="higher", least_change=0.5, best=0, against_cpu=True,
         words=("more output error", "less output error"),
     ),
+    SIMILARITY,
 )  # fmt: skip
 METRICS = {metric.key: metric for metric in _DECLARED}
 

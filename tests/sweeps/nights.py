@@ -84,6 +84,10 @@ class Nights:
         with self.store.write() as session:
             return start_sweep(session, plan, "ci", gate=gate)
 
+    def store_files(self, *versions):
+        for version in versions:
+            self.store.files.add_bytes(version.encode(), version)
+
     def run(self, *outcomes, cells=None, **settings):
         return self.finish(self.start(cells, **settings), *outcomes)
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from opfarm.scheduling.queue import MAX_PRIORITY, SWEEP_PRIORITY
 from opfarm_protocol.base import Message
-from opfarm_protocol.metrics import METRICS, MetricValues
+from opfarm_protocol.metrics import SIMILARITY, MetricValues
 from opfarm_protocol.spec import JobSpec
 
 MAX_CELLS = 5000
@@ -29,9 +29,12 @@ class Budgets(MetricValues):
             raise ValueError(f"the budget for {wrong[0]} is out of range")
         return self
 
-    def on(self, backend: str | None) -> Self:
-        lifted = {metric.field: None for metric in METRICS.values() if metric.against_cpu}
-        return self.model_copy(update=lifted) if backend in ("cpu", "cpuref") else self
+    def on(self, backend: str | None, *, reference: bool, gate: bool) -> Self:
+        """Those that apply. The CPU's outputs are judged only against a reference, or a gate's baseline."""
+        if reference or backend not in ("cpu", "cpuref"):
+            return self
+        lifted = (m for m in self.known() if m.against_cpu or (m is SIMILARITY and not gate))
+        return self.model_copy(update={metric.field: None for metric in lifted})
 
     def tightened(self, other: Self) -> Self:
         own = self.known()

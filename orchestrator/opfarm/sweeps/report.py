@@ -7,7 +7,7 @@ from pydantic import Field
 
 from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.metrics import MetricField, MetricKey, MetricValues
-from opfarm_protocol.result import JobError, OutputCheck
+from opfarm_protocol.result import JobError, LayerCheck, OutputCheck
 
 SweepStatus = Literal["running", "finished", "cancelled"]
 FindingKind = MetricKey | Literal["wrong_output", "changed_output", "failure"]
@@ -95,7 +95,7 @@ class GateCheck(Message):
 
     @property
     def changed_outputs(self) -> list[OutputCheck]:
-        return [check for check in self.outputs if check.verdict in ("mismatch", "non_finite")]
+        return [check for check in self.outputs if check.wrong]
 
 
 class CellReport(MetricValues):
@@ -125,6 +125,8 @@ class CellReport(MetricValues):
     findings: list[Finding] = []
     warnings: list[Notice] = []
     """Those of its job that bear on a figure."""
+    suspect_layers: list[LayerCheck] = []
+    """With `layers`, the worst of those that add error."""
     notes: list[str] = []
 
 

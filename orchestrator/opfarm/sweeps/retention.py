@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from opfarm.store.tables import Document
 from opfarm.store.tables.sweeps import CellRow, PointRow, SeriesRow, SweepRow
+from opfarm_protocol.spec import JobSpec
 
 
 def files_in_use(session: Session) -> set[str]:
@@ -26,7 +27,6 @@ def files_in_use(session: Session) -> set[str]:
 
 def hashes_in(spec: Document | None) -> Iterator[str]:
     if spec:
-        yield spec["model"]["sha256"]
-        yield from (file["sha256"] for file in spec["model"]["files"])
-        yield from (given["file"]["sha256"] for given in spec["inputs"])
-        yield from hashes_in(spec.get("baseline"))
+        whole = JobSpec.model_validate(spec)
+        yield from (part.model.sha256 for part in whole.parts())
+        yield from (file.sha256 for folder in whole.folders() for file in folder)

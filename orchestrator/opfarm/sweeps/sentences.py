@@ -169,7 +169,11 @@ def output_changes(cell: CellReport) -> list[str]:
 
 
 def job_warnings(cell: CellReport) -> list[str]:
-    return [f"{notice.message} [{notice.code}]" for notice in cell.warnings]
+    causes = [
+        (layer, f": {layer.cause.replace('_', ' ')}" if layer.cause else "") for layer in cell.suspect_layers
+    ]
+    suspects = [f"The layer {layer.tensor} ({layer.op}) is a suspect{cause}." for layer, cause in causes]
+    return [f"{notice.message} [{notice.code}]" for notice in cell.warnings] + suspects
 
 
 def subject_of(about: Finding | CellReport) -> str:

@@ -57,14 +57,15 @@ class Draft:
         engine = self.runtime if by_file else f"{self.runtime}/{self.backend}"
         return self.asked.model.name, self.asked.target.name, " ".join([engine, *bundle, *words])
 
-    def applicable(self, budgets: Budgets) -> Budgets:
-        return budgets.on(self.backend)
+    def applicable(self, budgets: Budgets, *, gate: bool) -> Budgets:
+        return budgets.on(self.backend, reference=self.asked.scope.reference is not None, gate=gate)
 
     def request(self, path: Path) -> RunRequest:
         given: dict[str, Any] = {RUN_SETTINGS[key].name: v for key, v in self.values("run").items()}
         given |= {"dims": self.values("dims"), "options": self.values("options")}
         given |= {"runtime": self.runtime, "backend": self.backend, "bundle": self.bundle}
-        return RunRequest(path, inputs=self.asked.scope.inputs, **given)
+        scope = self.asked.scope
+        return RunRequest(path, scope.inputs, scope.reference, scope.samples, **given)
 
 
 def settle(asked: Combination, folder: Path, specs: Specs, bundles: Mapping[str, BundleInfo]) -> Draft:

@@ -16,7 +16,7 @@ from opfarm.sweeps.expansion.model_files import Model, find_models
 from opfarm.sweeps.expansion.rules import Subject, budgets_of, check_used
 from opfarm.sweeps.expansion.specs import Specs
 from opfarm.sweeps.expansion.targets import Fleet
-from opfarm.sweeps.file.definition import DEFAULT, Definition, Scope
+from opfarm.sweeps.file.definition import DEFAULT, BudgetRule, Definition, Scope
 from opfarm.sweeps.file.labels import resolve_labels
 from opfarm.sweeps.file.parser import read_sweep
 from opfarm.sweeps.file.problems import Problems, located
@@ -136,14 +136,24 @@ def _check_budgets(
         ruled += [(rule, own) for rule in entry.budgets]
     for rule, own in (pair for pair in ruled if pair[1]):
         check_used(rule.match, "budget", [s for _, s in own], problems, "fatal" if gate else "error")
-        fitting = [draft for draft, subject in own if subject.fits(rule.match)]
-        applied = {metric for draft in fitting for metric in draft.applicable(rule.limits).known()}
-        for metric in rule.limits.known().keys() - applied if fitting else ():
-            message = f"The budget for {metric.budget_key} applies to no cell: the CPU is its own reference."
+        if fitting := [draft for draft, subject in own if subject.fits(rule.match)]:
+            _check_applies(rule, fitting, problems, gate=gate)
+
+
+def _check_applies(rule: BudgetRule, drafts: Sequence[Draft], problems: Problems, *, gate: bool) -> None:
+    for metric in rule.limits.known():
+        budget, line = f"The budget for {metric.budget_key}", rule.match.line
+        if not any(metric in draft.applicable(rule.limits, gate=True).known() for draft in drafts):
+            message = (
+                f"{budget} applies to no cell: on the CPU, there is nothing to compare the outputs with."
+            )
             hint = (
                 "Give the model a `reference`, or use `similarity` to hold a gate to its baseline's outputs."
             )
-            problems.add("fatal", rule.match.line, message, hint)
+            problems.add("fatal" if gate else "error", line, message, hint)
+        elif not any(metric in draft.applicable(rule.limits, gate=gate).known() for draft in drafts):
+            message = f"{budget} applies only in a gate, since its cells run on the CPU with no `reference`."
+            problems.add("warning", line, message)
 
 
 def _check_options(drafts: Sequence[Draft], problems: Problems) -> None:
@@ -192,7 +202,8 @@ def _by_name(drafts: Sequence[Draft]) -> dict[tuple[str, str, str], Draft]:
 
 def _are_alike(one: Draft, other: Draft) -> bool:
     def said(draft: Draft) -> tuple[object, ...]:
-        return draft.path, draft.values("run"), draft.asked.scope.inputs, draft.asked.model.entry.budgets
+        scope, budgets = draft.asked.scope, draft.asked.model.entry.budgets
+        return draft.path, draft.values("run"), scope.inputs, scope.reference, scope.samples, budgets
 
     return not one.error and said(one) == said(other)
 

@@ -54,6 +54,8 @@ class Scope:
     backends: list[BackendEntry] = field(default_factory=list)
     bundles: list[Word] = field(default_factory=list)
     inputs: list[tuple[str | None, Path]] = field(default_factory=list)
+    reference: Path | None = None
+    samples: Path | None = None
     axes: Axes = field(default_factory=dict)
 
     def under(self, inner: "Scope") -> "Scope":

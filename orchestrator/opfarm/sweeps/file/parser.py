@@ -37,7 +37,8 @@ _TOP = (
     *("name", "models", *_AXES, "options", "run", "include", "exclude", "budgets"),
     *("labels", "priority", "device_wait", "schedule"),
 )
-_MODEL = ("name", "file", "files", *_AXES, *SECTIONS, "inputs", "budgets")
+_GIVEN = ("inputs", "reference", "samples", "layers")
+_MODEL = ("name", "file", "files", *_AXES, *SECTIONS, *_GIVEN, "budgets")
 _MATCHED = ("model", "device", "runtime", "backend", "bundle")
 _MATCH = (*_MATCHED, *SECTIONS)
 _PLACEHOLDERS = ("{soc}", "{bundle}")
@@ -117,12 +118,15 @@ def _scope(reader: Reader, keys: Keys, plural: str = "s") -> Scope:
     paths = {name: reader.parsed(node, "An input's file", str) for name, node in named.items()}
     backends = [_backend(reader, node) for node in reader.filled(keys, f"backend{plural}")]
     devices = [_device(reader, node) for node in _whole_selectors(reader, keys, f"device{plural}")]
+    reference, samples = (reader.value(keys, key, str) for key in ("reference", "samples"))
     return Scope(
         devices=[entry for entry in devices if entry],
         runtimes=[word.text for word in reader.words(keys, f"runtime{plural}", _runtime)],
         backends=[entry for entry in backends if entry],
         bundles=reader.words(keys, f"bundle{plural}"),
         inputs=[(name, path_in(reader.folder, path)) for name, path in paths.items() if path],
+        reference=path_in(reader.folder, reference) if reference else None,
+        samples=path_in(reader.folder, samples) if samples else None,
         axes=read_axes(reader, keys),
     )
 
@@ -224,7 +228,7 @@ def _exclusion(reader: Reader, node: YamlNode) -> CellPattern | None:
 
 
 def _inclusion(reader: Reader, node: YamlNode) -> Inclusion:
-    keys = _rule_keys(reader, node, "An `include`", (*_MATCH, "inputs"))
+    keys = _rule_keys(reader, node, "An `include`", (*_MATCH, *_GIVEN))
     models = {"model": words} if (words := reader.words(keys, "model")) else {}
     return Inclusion(CellPattern(node.line, models), _scope(reader, keys, plural=""))
 

@@ -38,6 +38,8 @@ def read_axes(reader: Reader, block: Keys) -> Axes:
                 if len(values) > 1 and not is_named(values[0]):
                     varying = ", ".join(name for name, each in RUN_SETTINGS.items() if each.measured)
                     reader.refuse(node.line, f"`{key}` takes one value.", f"These may vary: {varying}.")
+    if (layers := reader.value(block, "layers", quantities.switch)) is not None:  # Beside `reference`.
+        axes["run", "layers"] = [Setting("run", "layers", layers, block["layers"].line)]
     return axes
 
 

@@ -32,3 +32,22 @@ def stored_baseline(
     if not all(map(is_stored, hashes_in(spec))):
         return None
     return point, JobSpec.model_validate(spec).model_copy(update={"bundle": point.bundle})
+
+
+def on_inputs_of(new: JobSpec, old: JobSpec) -> JobSpec:
+    """The old spec with the new one's generated values, so that outputs compare after a renaming too."""
+    if old.reference or old.samples or len(old.inputs) != len(new.inputs):
+        return old  # Those were made for its own inputs.
+    named = {given.name: given for given in new.inputs}
+    others = (
+        [named[given.name] for given in old.inputs]
+        if named.keys() == {i.name for i in old.inputs}
+        else new.inputs
+    )
+    inputs = [
+        own.model_copy(update={"file": other.file.model_copy(update={"name": own.file.name})})
+        if own.generated and other.generated and (own.dtype, own.shape) == (other.dtype, other.shape)
+        else own
+        for own, other in zip(old.inputs, others, strict=True)
+    ]
+    return old.model_copy(update={"inputs": inputs})

@@ -6,10 +6,11 @@ from typing import Any, Literal
 from opfarm_protocol.base import Message, Node, Notice
 from opfarm_protocol.conditions import Method
 from opfarm_protocol.metrics import MetricValues, read_metrics
-from opfarm_protocol.result import JobError, Measurements, Result
+from opfarm_protocol.result import JobError, LayerCheck, Measurements, OutputCheck, Result
 from opfarm_protocol.spec import JobSpec
 
 _NOBODYS_FAULT = ("device", "infrastructure")
+_SUSPECTS_KEPT = 3
 _NO_BEARING = {
     *("coarse_op_times", "delegated_ops_only", "gpu_timers_missing", "kernels_merged", "op_total_mismatch"),
     *("profile_capped", "profile_cut_off", "qnn_log_missing", "schematic_missing", "viewer_failed"),
@@ -26,6 +27,7 @@ class Environment(Message):
     os_build: str | None = None
     runner: str | None = None
     emulated: bool = False
+    emulated_soc: str | None = None
 
 
 class Workload(Message):
@@ -35,6 +37,7 @@ class Workload(Message):
     """With its weights, where those are files of their own."""
     inputs: str
     reference: str
+    """With the samples."""
     loop: str
     """The settings that shape a round, and are no part of a history's name."""
 
@@ -58,6 +61,9 @@ class JobFigures(MetricValues):
     workload: Workload | None = None
     """Rows of release 0.1.0 have none."""
     warnings: list[Notice] = []
+    suspect_layers: list[LayerCheck] = []
+    outputs: list[OutputCheck] = []
+    """With their sketches. A history's points leave them out, since its standing has those that count."""
 
     def model_post_init(self, context: Any, /) -> None:
         if self.fallbacks is not None:  # Rows of release 0.1.0 hold only the list.
@@ -96,10 +102,11 @@ class Readings(Message):
 
 
 def workload_of(spec: JobSpec) -> Workload:
+    _, _, *judged_by = spec.model_copy(update={"baseline": None}).folders()  # After the model and inputs.
     parts = {
         "model": [file.sha256 for file in spec.model.files],
         "inputs": [(given.shape, given.file.sha256) for given in spec.inputs],
-        "reference": [],
+        "reference": [file.sha256 for folder in judged_by for file in folder],
         "loop": [spec.iterations, spec.warmup],
     }
     return Workload(**{name: hashlib.sha256(repr(v).encode()).hexdigest()[:16] for name, v in parts.items()})
@@ -117,7 +124,9 @@ def reading_of(result: Result) -> JobFigures:
         reading = unmeasured(result.error or cancelled, result.id)
     device = result.device.model_dump() if result.device else {}
     runtime = result.runtime
-    reading.environment = Environment(**device, runner=runtime.runner, emulated=runtime.emulated)
+    reading.environment = Environment(
+        **device, runner=runtime.runner, emulated=runtime.emulated, emulated_soc=runtime.emulated_soc
+    )
     reading.model_sha256, reading.bundle = result.model.sha256, runtime.bundle
     reading.runtime_version, reading.options = runtime.version, runtime.options
     if result.started_at and result.finished_at:
@@ -137,5 +146,9 @@ def figures_of(result: Measurements, job: str | None = None) -> JobFigures:
         unbounded_error=any(output.verdict == "non_finite" or output.max_error is None for output in wrong),
         wrong_outputs=[output.name for output in wrong] if result.outputs else None,
         fallbacks=None if values["fallback_ops"] is None else fallbacks,
+        outputs=result.outputs,
+        suspect_layers=sorted(
+            (layer for layer in result.layers if layer.suspect), key=lambda one: one.own_db or 0
+        )[:_SUSPECTS_KEPT],
         warnings=[notice for notice in result.warnings if notice.code not in _NO_BEARING],
     )

@@ -10,7 +10,7 @@ from opfarm.sweeps.report import Mark
 _WORKLOAD_MARKS = {
     "model": Mark(kind="model", message="The model's weights changed."),
     "inputs": Mark(kind="inputs", message="The inputs changed."),
-    "reference": Mark(kind="reference", message="The reference changed."),
+    "reference": Mark(kind="reference", message="The reference or the samples changed."),
     "loop": Mark(kind="options", message="The number of timed or warm-up inferences changed."),
 }
 
@@ -66,6 +66,8 @@ def environment_change(before: Environment | None, after: Environment) -> Mark |
             changes.append(f"{name} went from {old} to {new}")
     if before.runner and before.emulated != after.emulated:
         changes.append("it is now emulated" if after.emulated else "it is no longer emulated")
+    elif before.emulated and before.emulated_soc != after.emulated_soc:
+        changes.append(f"the emulator now imitates {after.emulated_soc}")
     if not changes:
         return None
     return Mark(kind="environment", message=f"A new baseline starts here: {'; '.join(changes)}.")

@@ -10,6 +10,7 @@ from opfarm.sweeps.history.figures import Environment, JobFigures
 from opfarm.sweeps.report import Accepted, Finding, FindingKind, Mark, Origin
 from opfarm_protocol.base import Message
 from opfarm_protocol.metrics import MetricKey
+from opfarm_protocol.result import OutputCheck
 
 RECENT_POINTS = 60
 _AROUND_A_CHANGE = 15
@@ -40,6 +41,8 @@ class OpenFinding(Message):
     """The number of the last point that changed its figures, if one has."""
     paired: bool = False
     """Its figures come from a pair, and hold for as long as the files that it was found in."""
+    outputs: list[OutputCheck] = []
+    """For changed outputs: what they were before."""
 
     @property
     def height(self) -> float:
@@ -66,6 +69,8 @@ class Standing(Message):
     """Each metric is judged on the points from here on."""
     open: list[OpenFinding] = []
     accepted: list[AcceptedFinding] = []
+    outputs: list[OutputCheck] = []
+    """What the present model gives on the present inputs."""
     gains_told: dict[str, int] = {}
     improvement_told: int = 0
     """What release 0.1.0 kept in place of `gains_told`."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 
 from pydantic import TypeAdapter
 from sqlalchemy import select
@@ -18,7 +17,7 @@ from opfarm.sweeps.history.figures import JobFigures, Readings
 from opfarm.sweeps.history.series import Standing, past_points
 from opfarm.sweeps.report import CellReport, Gate
 from opfarm.sweeps.runs.report import cell_report, origin_of
-from opfarm.sweeps.verdicts.findings import blame_ops, changed_outputs, stored_result
+from opfarm.sweeps.verdicts.findings import blame_ops, stored_result
 from opfarm.sweeps.verdicts.gate import judge_gate, sides_compare
 from opfarm.sweeps.verdicts.night import CellNight
 from opfarm.sweeps.verdicts.night_rules import judge_night, series_of
@@ -62,7 +61,7 @@ def _judge(
         return _Verdict(cell, night.cell, night, series.revision)
     for failed in (reading.error for reading in night.readings.pairs if reading.error):
         night.cell.notes.append(f"It could not be paired with the last night's files: {failed.message}")
-    judge_night(night, noise, pairs, partial(changed_outputs, session, store.files))
+    judge_night(night, noise, pairs)
     for finding in () if night.wants_rerun else (*night.cell.findings, *(o.finding for o in night.opened)):
         if finding.kind in METRICS and METRICS[finding.kind].timed and finding.state in ("new", "improved"):
             blame_ops(session, store.files, finding)

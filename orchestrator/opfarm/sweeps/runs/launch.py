@@ -21,7 +21,7 @@ from opfarm.scheduling.wait_reasons import unavailability
 from opfarm.store.database import Store, now
 from opfarm.store.tables import Document
 from opfarm.store.tables.sweeps import CellRow, MissedSlotRow, SeriesRow, SweepLabelRow, SweepRow
-from opfarm.sweeps.history.baselines import stored_baseline
+from opfarm.sweeps.history.baselines import on_inputs_of, stored_baseline
 from opfarm.sweeps.history.figures import Readings, unmeasured
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.plan import Cell, Hole, Plan
@@ -201,7 +201,11 @@ def _join_history(session: Session, sweep: SweepRow, placed: list[PlacedCell]) -
 def _cell_fields(sweep: SweepRow, placed: PlacedCell, found: tuple[Point, JobSpec] | None) -> Document:
     cell, spec, baseline = placed.cell, placed.cell.spec, None
     if spec and found:
-        baseline, spec = found[0].model_dump(mode="json"), spec.model_copy(update={"baseline": found[1]})
+        baseline = found[0].model_dump(mode="json")
+        spec = spec.model_copy(update={"baseline": on_inputs_of(spec, found[1])})
+    budgets = cell.budgets
+    if spec:
+        budgets = budgets.on(spec.backend, reference=spec.reference is not None, gate=sweep.gate is not None)
     runs = [unmeasured(JobError(**cell.hole.model_dump()))] if cell.hole else []
     return {
         "sweep": sweep.number,
@@ -211,7 +215,7 @@ def _cell_fields(sweep: SweepRow, placed: PlacedCell, found: tuple[Point, JobSpe
         "series": placed.series.number if placed.series else None,
         "state": "pending" if spec else "measured",
         "spec": spec.model_dump(mode="json") if spec else None,
-        "budgets": (cell.budgets.on(spec.backend) if spec else cell.budgets).model_dump(),
+        "budgets": budgets.model_dump(),
         "baseline": baseline,
         "readings": Readings(runs=runs).model_dump(mode="json"),
     }

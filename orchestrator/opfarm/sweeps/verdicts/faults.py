@@ -1,9 +1,10 @@
 """Judges what a night can have or lack: a failure, fallback, and outputs that are wrong or changed."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from opfarm.analysis.outputs import compare_sketches
 from opfarm.sweeps.history.figures import JobFigures
 from opfarm.sweeps.history.series import OpenFinding, Point
 from opfarm.sweeps.report import FindingKind
@@ -11,9 +12,6 @@ from opfarm.sweeps.sentences import describe_outputs
 from opfarm.sweeps.verdicts.findings import MENDED, added_faults, describe_fault, faults_of
 from opfarm.sweeps.verdicts.night import CellNight
 from opfarm_protocol.result import OutputCheck
-
-ChangedOutputs = Callable[[str | None, str | None], list[OutputCheck] | None]
-"""Of two jobs, the second's outputs that differ from the first's. None where they cannot be compared."""
 
 _UNKNOWN: Mapping[FindingKind, dict[str, Any]] = {
     "failure": {"status": "hole"},
@@ -49,30 +47,39 @@ def judge_fault(night: CellNight, kind: FindingKind) -> None:
         night.open(OpenFinding(since=night.point.number, finding=finding, tolerated=tolerated))
 
 
-def judge_outputs(night: CellNight, changed_between: ChangedOutputs) -> None:
+def judge_outputs(night: CellNight) -> None:
     """The same model on the same inputs must give the answers that it gave before."""
-    last, point, opened = night.last_measured, night.point, night.standing.open_of(_CHANGED)
-    if last is None or point.status != "measured":
+    last, point, standing = night.last_measured, night.point, night.standing
+    tonight, opened = night.readings.typical.outputs, standing.open_of(_CHANGED)
+    if point.status != "measured":
         return
-    old, new = last.workload, point.workload
+    old, new = last.workload if last else None, point.workload
     if not (old and new and (old.model, old.inputs) == (new.model, new.inputs)):
         night.cell.notes += [
             f"Open until the model or its inputs changed: {o.finding.summary}" for o in opened
         ]
-        night.standing.close(_CHANGED)
-    elif opened and changed_between(opened[0].finding.previous_job, point.job) == []:
+        standing.close(_CHANGED)
+        standing.outputs = tonight
+    elif not standing.outputs or any(output.wrong for output in standing.outputs):
+        standing.outputs = tonight or standing.outputs
+    elif opened and {check.verdict for check in compare_sketches(tonight, opened[0].outputs)} == {"match"}:
         _mend(night, _CHANGED, last)
-    elif not (point.wrong_outputs or last.wrong_outputs) and (
-        changed := changed_between(last.job, point.job)
-    ):
+        standing.outputs = tonight
+    elif not any(output.wrong for output in tonight) and (changed := _differing(tonight, standing.outputs)):
         summary = f"its outputs changed, though the model and inputs did not: {describe_outputs(changed)}"
         first, *reruns = night.readings.measured
         if not reruns:
             night.confirm(summary, len(night.readings.runs) == 1)
-        elif changed_between(first.job, reruns[0].job):
+        elif _differing(reruns[0].outputs, first.outputs):
             night.cell.notes.append("Its outputs differ from run to run, so nights cannot be compared.")
         else:
-            night.open(OpenFinding(since=point.number, finding=night.finding(_CHANGED, summary, last, point)))
+            finding = night.finding(_CHANGED, summary, last, point)
+            night.open(OpenFinding(since=point.number, finding=finding, outputs=standing.outputs))
+            standing.outputs = tonight
+
+
+def _differing(new: Sequence[OutputCheck], old: Sequence[OutputCheck]) -> list[OutputCheck]:
+    return [check for check in compare_sketches(new, old) if check.wrong]
 
 
 def _is_untold(night: CellNight, kind: FindingKind) -> bool:

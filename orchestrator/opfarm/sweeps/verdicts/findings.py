@@ -12,7 +12,7 @@ from opfarm.store.jobs import full_result
 from opfarm.store.tables import JobRow
 from opfarm.sweeps.history.figures import JobFigures
 from opfarm.sweeps.report import Culprit, Finding, FindingKind
-from opfarm_protocol.result import Measurements, OutputCheck, Result
+from opfarm_protocol.result import Measurements, Result
 
 FAULT_KINDS: tuple[FindingKind, ...] = ("failure", "fallback", "wrong_output")
 MENDED: Mapping[FindingKind, str] = {
@@ -39,19 +39,6 @@ def stored_result(session: Session, files: FileStore, job_id: str | None) -> Res
     """None once the job has been cleaned away."""
     job = session.scalar(select(JobRow).where(JobRow.id == job_id))
     return full_result(session, job, files) if job else None
-
-
-def outputs_between(files: FileStore, a: Measurements, b: Measurements) -> list[OutputCheck]:
-    return []
-
-
-def changed_outputs(
-    session: Session, files: FileStore, job_a: str | None, job_b: str | None
-) -> list[OutputCheck] | None:
-    a, b = (stored_result(session, files, job) for job in (job_a, job_b))
-    checks = outputs_between(files, a, b) if a and b else []
-    compared = [check for check in checks if check.verdict != "not_compared"]
-    return [check for check in compared if check.verdict != "match"] if compared else None
 
 
 def faults_of(kind: FindingKind, reading: JobFigures) -> Counter[str] | None:

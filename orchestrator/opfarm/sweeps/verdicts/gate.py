@@ -15,7 +15,8 @@ from opfarm.sweeps.report import CellReport, Finding, Gate, GateCheck
 from opfarm.sweeps.sentences import describe_gate
 from opfarm.sweeps.verdicts.findings import added_faults, culprits_between, describe_fault, stored_result
 from opfarm.units import format_us
-from opfarm_protocol.result import Measurements, Result
+from opfarm_protocol.metrics import SIMILARITY, lowest_similarity
+from opfarm_protocol.result import Measurements, OutputCheck, Result
 from opfarm_protocol.spec import JobSpec
 
 
@@ -31,11 +32,28 @@ def judge_gate(session: Session, files: FileStore, row: CellRow, cell: CellRepor
         _compare(cell, result, result.baseline.measurements, spec, stored, gate)
     else:
         cell.notes.append("Its baseline ran with another runner or on an emulator, so they do not compare.")
+    _compare_outputs(cell, cell.gate, result.baseline.compared_outputs)
     return cell
 
 
+def _compare_outputs(cell: CellReport, check: GateCheck, outputs: list[OutputCheck]) -> None:
+    """The budget holds both against the baseline and against the cell's own reference."""
+    check.outputs = [output.model_copy(update={"sketch": []}) for output in outputs]
+    lowest, own = lowest_similarity(outputs), cell.value(SIMILARITY)
+    if lowest is None:
+        cell.notes.append("Its outputs could not be compared with the baseline's.")
+    else:
+        lowest = min(lowest, 1 if own is None else own)
+        setattr(cell, SIMILARITY.field, lowest)
+    for budget in (one for one in cell.budgets if one.name == SIMILARITY.field):
+        if lowest is not None:
+            budget.value, budget.state = lowest, "broken" if lowest < budget.limit else "met"
+        elif budget.state == "met":
+            budget.value, budget.state = None, "not_measured"
+
+
 def sides_compare(result: Result) -> bool:
-    old, new = result.baseline and result.baseline.measurements.runtime, result.runtime
+    old, new = result.baseline.measurements.runtime if result.baseline else None, result.runtime
     return old is not None and (old.runner, old.emulated) == (new.runner, new.emulated)
 
 

@@ -26,7 +26,7 @@ class CellNight:
         self.cell, self.readings, self.standing = cell, readings, standing
         self.wants_rerun = False
         self.opened: list[OpenFinding] = []
-        self.point = Point(**dict(readings.typical), number=number, origin=origin)
+        self.point = Point(**dict(readings.typical) | {"outputs": []}, number=number, origin=origin)
         self.metrics = [metric for metric in self.point.known() if metric.least_change]
         if len(readings.measured) > 1:
             self.point.runs = {metric.key: self._runs(metric) for metric in self.metrics}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from opfarm.analysis import nightly
 from opfarm.analysis.comparison.model import Comparison
 from opfarm.analysis.nightly_series import Series, SweepNoise
-from opfarm.sweeps.verdicts.faults import ChangedOutputs, judge_fault, judge_outputs
+from opfarm.sweeps.verdicts.faults import judge_fault, judge_outputs
 from opfarm.sweeps.verdicts.findings import FAULT_KINDS
 from opfarm.sweeps.verdicts.night import CellNight
 from opfarm.sweeps.verdicts.pairs import acquit_files, files_changed, judge_pairs
@@ -20,9 +20,7 @@ def series_of(night: CellNight) -> list[Series]:
     return [] if night.overtaken else [MetricSteps(night, metric).series() for metric in night.metrics]
 
 
-def judge_night(
-    night: CellNight, noise: SweepNoise, pairs: Sequence[Comparison | None], changed_between: ChangedOutputs
-) -> None:
+def judge_night(night: CellNight, noise: SweepNoise, pairs: Sequence[Comparison | None]) -> None:
     if night.overtaken:
         night.cell.notes.append("A later sweep has been judged already, so this one is not.")
         return
@@ -35,7 +33,7 @@ def judge_night(
         acquit_files(night, pairs[-1])
     for kind in FAULT_KINDS:
         judge_fault(night, kind)
-    judge_outputs(night, changed_between)
+    judge_outputs(night)
     _confirm_budgets(night)
     _draw_trend(night)
 
