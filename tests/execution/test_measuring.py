@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from opfarm.execution import turns
 from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.database import Store
@@ -16,7 +17,7 @@ from tests.user import QUICK, artifact, codes
 FEW = {"iterations": 5, "warmup": 1}
 STALLING_DUMPSYS = f"""#!/bin/sh
 cd "${{0%/sysroot/*}}"
-[ ! -d attempts/*/rounds/baseline-round-2 ] || until [ -e go ]; do touch stalled; sleep 0.1; done
+[ ! -d attempts/*/rounds/shared-round-2 ] || until [ -e go ]; do touch stalled; sleep 0.1; done
 echo "{sensors.THERMAL_SERVICE.format(status=0, ready="true")}"
 """
 
@@ -48,9 +49,10 @@ def rounds_logged(cli, job):
     return list(dict.fromkeys(line.split(":")[0] for line in cli.log(job).splitlines() if ": median" in line))
 
 
-def test_two_models_alternate_and_a_throttled_round_takes_its_partner_with_it(
-    cli, add, model, tmp_path, phone
+def test_models_too_large_for_turns_alternate_and_a_throttled_round_takes_its_partner_with_it(
+    cli, add, model, tmp_path, phone, monkeypatch
 ):
+    monkeypatch.setattr(turns, "_MEMORY_SHARE", 0)
     add(phone, sensors.BOARD | {"bin/dumpsys": sensors.dumpsys("baseline-round-1"), "bin/cmd": sensors.CMD})
     other = networks.save(tmp_path / "relu.onnx", "g (float[2, 4] a) => (float[2, 4] b) { b = Relu(a) }")
     job = submit_pair(cli, RunRequest(model, rounds=3, hold_clocks=True, **FEW), RunRequest(other, **FEW))
@@ -79,6 +81,7 @@ def test_two_models_alternate_and_a_throttled_round_takes_its_partner_with_it(
     assert "Thermal Status: 2" in artifact(result, "baseline/round-1/conditions").read_text()
     assert [side["method"]["ceilings"][0]["ceiling_khz"] for side in (result, baseline)] == [1400000, 2000000]
     assert "clock_capped" not in codes(result)
+    assert result["method"]["interleaving"] == "rounds" and "whole_rounds" in codes(result)
     shown = cli("job", "show", job).stdout
     assert "its partner was flagged" in shown and "screen off" in shown
 
@@ -87,8 +90,8 @@ def test_a_new_worker_takes_up_a_comparison_where_it_was(cli, add, farm_up, mode
     work_dir = add(dropbear_board, {"bin/dumpsys": STALLING_DUMPSYS})
     worker = farm_up()["processes"]["worker"]
     job = submit_pair(cli, RunRequest(model, rounds=2, **FEW), RunRequest(model, iterations=5, warmup=2))
-    wait_until(lambda: dropbear_board.run(f"ls {work_dir}/stalled").stdout, "the baseline's second round")
-    spool = dropbear_board.shell(f"cat {work_dir}/attempts/*/rounds/baseline-round-2/records.jsonl")
+    wait_until(lambda: dropbear_board.run(f"ls {work_dir}/stalled").stdout, "the second pair")
+    spool = dropbear_board.shell(f"cat {work_dir}/attempts/*/rounds/shared-round-2+0/records.jsonl")
 
     os.kill(worker, signal.SIGKILL)
     wait_until(lambda: "taken up again" in cli.log(job), "adoption")
@@ -97,7 +100,8 @@ def test_a_new_worker_takes_up_a_comparison_where_it_was(cli, add, farm_up, mode
     result = cli.json("job", "wait", job)
     assert result["attempts"] == 1
     assert artifact(result, "baseline/round-2/records.jsonl").read_text().startswith(spool)
-    assert [r["warmup"] for r in result["rounds"]] == [1, 1]
+    assert [(r["warmup"], r["turns"]) for r in result["rounds"]] == [(1, 5), (1, 5)]
+    assert cli.log(job).count("baseline/round-1: median") == 1
     assert [r["warmup"] for r in result["baseline"]["measurements"]["rounds"]] == [2, 2]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import stdtrit
 
-from opfarm.analysis.latency import median_interval, ratio_interval
+from opfarm.analysis.latency import median_interval, ratio_in_turns, ratio_interval
 from opfarm.errors import SpecError
 from opfarm.execution import pacing
 from opfarm.execution.pinning import cluster_cpus
@@ -77,6 +77,34 @@ def test_a_comparison_on_a_noisy_machine_sees_a_tenth_more_work_and_no_false_cha
 
     assert called_slower[0] <= sum(low > 1 for low, _ in intervals) / trials <= called_slower[1]
     assert sum(low <= work <= high for low, high in intervals) / trials >= 0.95
+
+
+def in_turns(job, ratios):
+    """The ratios of each side but the baseline, until the rule stops."""
+    sets = []
+    while not pacing.reason_to_stop(job, sets):
+        rounds = [RoundInfo(number=1, median_us=100, turns=10, ratio=each) for each in (*ratios(), None)]
+        sets.append(pacing.RoundSet(rounds, 0.5))
+    return [one.rounds[0] for one in sets]
+
+
+@pytest.mark.parametrize(("work", "most_pairs"), [(1, 30), (1.15, 12), (2, 5)])
+def test_a_large_difference_is_settled_early_and_its_interval_still_holds(work, most_pairs):
+    random, job = np.random.default_rng(3), spec(baseline=spec(), budget_s=15)
+
+    trials = [in_turns(job, lambda: [work * random.lognormal(0, 0.025)]) for _ in range(200)]
+
+    assert np.median([len(rounds) for rounds in trials]) <= most_pairs
+    assert np.mean([low <= work <= high for low, high in (ratio_in_turns(t).ci95 for t in trials)]) >= 0.95
+
+
+def test_every_side_must_be_settled_and_a_given_precision_must_be_reached():
+    random, job = np.random.default_rng(4), spec(baseline=spec(), budget_s=10)
+
+    assert len(in_turns(job, lambda: [2, 1])) == 5
+    assert len(in_turns(job, lambda: [2, random.lognormal(0, 0.1)])) == 20
+    job.precision = 0.001
+    assert len(in_turns(job, lambda: [2 * random.lognormal(0, 0.02)])) == 20
 
 
 def test_three_pairs_give_students_interval():

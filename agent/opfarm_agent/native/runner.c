@@ -73,7 +73,7 @@ static int64_t repeat(const runner_steps *steps, const phase *plan, int64_t sinc
     return done;
 }
 
-/* The budget counts only this side's own timed inferences. */
+/* The budget counts only this side's own timed inferences, and little of what interrupts them. */
 static void repeat_in_turns(const runner_steps *steps) {
     int64_t done = 0, left_ns = timed.budget_ms * 1000000;
     int64_t share = (timed.at_most + FEWEST_TURNS - 1) / FEWEST_TURNS;
@@ -89,8 +89,10 @@ static void repeat_in_turns(const runner_steps *steps) {
         int64_t most = timed.at_most - done < share ? timed.at_most - done : share;
         /* If another program takes most of the turn, half of what would have fitted is still run. */
         int64_t least = 1 + TURN_MS * 1000000 / (2 * fastest_ns + 1), began_ns = runner_now_ns();
-        done += repeat(steps, &(phase){"timed", most, least, TURN_MS, turn}, began_ns);
-        left_ns -= runner_now_ns() - began_ns;
+        int64_t count = repeat(steps, &(phase){"timed", most, least, TURN_MS, turn}, began_ns);
+        int64_t took_ns = runner_now_ns() - began_ns, own_ns = 2 * count * fastest_ns;
+        done += count;
+        left_ns -= took_ns < own_ns ? took_ns : own_ns;
     }
     runner_await_turn("finished");
 }

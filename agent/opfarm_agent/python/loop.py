@@ -78,7 +78,7 @@ class TimingLoop:
         record("memory", peak_memory_bytes=max(memory) or None, peak_dma_bytes=max(dma) or None)
 
     def _repeat_in_turns(self, steps: Steps, turns: Turns, fastest_ns: int) -> None:
-        """The budget counts only this side's own timed inferences."""
+        """The budget counts only this side's own timed inferences, and little of what interrupts them."""
         timed = self._timed
         turn, done, left_ns = 0, 0, timed.budget_ms * 1_000_000
         share = -(-timed.at_most // _FEWEST_TURNS)
@@ -97,7 +97,7 @@ class TimingLoop:
             began_ns = perf_counter_ns()
             count, fastest_ns = _repeat(steps, burst, began_ns, fastest_ns)
             done += count
-            left_ns -= perf_counter_ns() - began_ns
+            left_ns -= min(perf_counter_ns() - began_ns, 2 * count * fastest_ns)
         turns.wait("finished")
 
 

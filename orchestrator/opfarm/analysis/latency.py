@@ -102,12 +102,6 @@ def turn_medians(turns: Sequence[Sequence[int]]) -> list[float]:
     return [float(np.median([time for time in times if time <= limit] or [min(times)])) for times in turns]
 
 
-def ratio_of_turns(ratios: Sequence[float]) -> float:
-    """The geometric mean of the middle half: noise that began or ended between two turns spoils that pair."""
-    cut = (len(ratios) + 1) // 4
-    return math.exp(np.sort(np.log(ratios))[cut : len(ratios) - cut].mean())
-
-
 def log_centre(logs: Sequence[float]) -> float:
     return _centre(np.asarray(logs)).mean
 

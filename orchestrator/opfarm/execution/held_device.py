@@ -95,7 +95,7 @@ class AttemptDevice:
         return self._supervisor.shell(script)
 
     def progress(self, message: str) -> None:
-        self._context.progress(message)
+        self._context.log(message)
 
     def compile(self, key: str, name: str, command: Command, verify: Callable[[Round], None]) -> Round:
         if self._finished(self.prefix + name) is None and (stored := bundles.find_compiled(self._store, key)):

@@ -1,8 +1,9 @@
 """Lets the sides of a comparison take turns within a round, wherever they can."""
 
+import math
 from collections.abc import Iterator, Sequence
+from statistics import median
 
-from opfarm.analysis.latency import ratio_of_turns
 from opfarm.analysis.steadiness import drift_of
 from opfarm.execution import pacing
 from opfarm.execution.context import AttemptContext, Journal, Pause
@@ -48,7 +49,7 @@ def judge_together(rounds: Sequence[TimedRound]) -> None:
             # A side that needs fewer turns leaves the other's last ones without a partner.
             pairs = zip(done.turn_medians_ns, baseline.turn_medians_ns, strict=False)
             ratios = [new / old for new, old in pairs]
-            done.info.ratio = ratio_of_turns(ratios)
+            done.info.ratio = math.exp(median(map(math.log, ratios)))
             parted |= bool((drift := drift_of(ratios)) and drift.flag)
         shared: set[Flag] = set() if parted else {"drifting", "warming"}
         if all(done.info.throttled for done in rounds):
