@@ -16,7 +16,7 @@ take_turns() { # SCRIPT...
     {
         for side in $sides; do run_side & done
         wait
-    } | give_turns
+    } | { (give_turns) || { end_sides "$control" && false; }; } # Nobody else would wake a stopped side.
 }
 
 run_side() {
@@ -27,8 +27,7 @@ run_side() {
     sh "$self" "$work" "$scope" "$token" "$attempt" become "$shared+$side" 6>&1
     record_exit "$own" $?
     true >"$own/ended"
-    # If nobody hears this, nobody would wake the others.
-    echo "$side gone" || end_runner "$control" stopped
+    echo "$side gone"
 }
 
 give_turns() {
@@ -58,7 +57,7 @@ hear_from() { # SIDE
 
 wake() { # SIDE STATE: fails unless it is in that state
     eval "[ \$state_$1 = $2 ] && state_$1=running pid=\$pid_$1" || return 1
-    echo "${cpu:--1}" >>"$control+$1/turns" || end_runner "$control" stopped
+    echo "${cpu:--1}" >>"$control+$1/turns" || exit 1
     kill -CONT "$pid"
     return 0
 }

@@ -25,10 +25,11 @@ def order(attempt):
 
 
 def test_sides_take_turns_and_one_that_crashes_or_finishes_early_holds_up_nobody(attempt):
+    first_is_stopped = "read -r pid <../pid; until grep -q 'State:.T' /proc/$pid/status; do :; done"
     share(
         attempt,
-        "turn; turn; turn; turn; rest finished",
-        "turn; turn; kill -SEGV $$",
+        "echo $$ >../pid; turn; turn; turn; turn; rest finished",
+        f"turn; {first_is_stopped}; turn; kill -SEGV $$",
         "turn; rest finished; echo 2 >>../order",
         "exit 3",
     )
@@ -39,12 +40,10 @@ def test_sides_take_turns_and_one_that_crashes_or_finishes_early_holds_up_nobody
     attempt.device.wait_until_idle()
 
 
-def test_the_side_that_waits_is_stopped_and_a_hang_ends_both_at_the_deadline(attempt):
-    watch = "read -r pid <../pid; until grep -q 'State:.T' /proc/$pid/status; do :; done; echo T >>../order"
-    share(attempt, "echo $$ >../pid; turn; turn", f"turn; {watch}; sleep 300", timeout_s=3)
+def test_a_side_that_hangs_ends_with_the_others_at_the_deadline(attempt):
+    share(attempt, ENDLESS, "turn; sleep 300", timeout_s=1)
 
     assert attempt.follow()[-1]["reason"] == "timeout"
-    assert order(attempt) == "01T"
     attempt.device.wait_until_idle()
 
 
@@ -67,9 +66,10 @@ def test_no_stopped_side_outlives_the_shells_that_would_wake_it(attempt, victim)
     share(attempt, ENDLESS, ENDLESS)
     wait_until(lambda: "0101" in order(attempt), "turns")
     pid = attempt.pid("runner")
-    if victim == "the giver of turns":  # Of the script's two children, it is the one with none of its own.
+    if victim == "the giver of turns":  # Of the script's grandchildren, it alone has no child.
         stats = [line.split() for line in attempt.device.run("cat /proc/[0-9]*/stat").stdout.splitlines()]
-        (pid,) = {stat[0] for stat in stats if stat[3] == pid} - {stat[3] for stat in stats}
+        children = {stat[0] for stat in stats if stat[3] == pid}
+        (pid,) = {stat[0] for stat in stats if stat[3] in children} - {stat[3] for stat in stats}
 
     attempt.device.shell(f"kill -9 {pid}")
 
