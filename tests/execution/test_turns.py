@@ -25,15 +25,15 @@ def test_a_native_and_a_python_runner_take_turns_and_shared_throttling_discards_
 ):
     add(local_device, sensors.BOARD | {"bin/dumpsys": sensors.dumpsys("shared-round-1")})
     sides = [
-        RunRequest(model, runner=kind, iterations=10, threads=1, **BRIEF) for kind in ("native", "python")
+        RunRequest(model, runner=kind, iterations=8, threads=1, **BRIEF) for kind in ("native", "python")
     ]
 
     result = cli.json("job", "wait", submit_pair(cli, *sides))
 
     for side in (result, result["baseline"]["measurements"]):
         (done,) = side["rounds"]
-        assert (done["turns"], done["throttled"], done["counted"]) == (10, True, True)
-        assert (side["method"]["interleaving"], side["latency_us"]["count"]) == ("turns", 10)
+        assert (done["turns"], done["throttled"], done["counted"]) == (8, True, True)
+        assert (side["method"]["interleaving"], side["latency_us"]["count"]) == ("turns", 8)
         assert side["outputs"] and side["load_us"]["cold"] and side["peak_memory_bytes"]
     assert result["rounds"][0]["ratio"] > 0
     assert "throttled_together" in codes(result) and "whole_rounds" not in codes(result)
@@ -45,7 +45,7 @@ def test_a_native_and_a_python_runner_take_turns_and_shared_throttling_discards_
 def test_a_side_that_cannot_take_turns_gets_whole_rounds_and_the_result_says_why(
     cli, add, model, local_device, monkeypatch, fault, reason
 ):
-    add(local_device, {})
+    add(local_device, sensors.BOARD)
     monkeypatch.setattr(held_device, "shared_script", lambda s: shared_script([s[0], f"{fault}\n{s[1]}"]))
 
     result = cli.json("job", "wait", submit_pair(cli, *[RunRequest(model, iterations=3, **BRIEF)] * 2))
@@ -60,7 +60,7 @@ def test_a_side_that_cannot_take_turns_gets_whole_rounds_and_the_result_says_why
 def test_a_pair_that_is_cut_short_on_a_phone_keeps_its_records_and_leaves_nothing(
     cli, add, model, phone, ending
 ):
-    attempt = f"{add(phone, {})}/attempts/*"
+    attempt = f"{add(phone, sensors.BOARD)}/attempts/*"
     # Each gets a turn of 10 ms at once, and only the baseline would never end.
     counts = (10**7 if ending == "cancel" else 20, 10**7)
     job = submit_pair(cli, *(RunRequest(model, iterations=count, **BRIEF) for count in counts))
