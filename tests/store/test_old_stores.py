@@ -42,6 +42,8 @@ def test_an_old_store_reads_back_whole(old_home, tmp_path):
             hashes = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in copies]
             assert hashes == [artifact["sha256"] for artifact in job["artifacts"]]
             assert farm.jobs.list(labels=job["labels"], status=[job["status"]])
+            device = job["device"]["name"] if job["device"] else job["selector"]
+            assert job["id"] in [listed.id for listed in farm.jobs.list(device=device)]
 
 
 def test_it_is_migrated_to_the_tables_that_the_code_declares(old_home):

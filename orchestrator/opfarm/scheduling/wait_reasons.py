@@ -5,6 +5,7 @@ from collections import deque
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from opfarm.fleet.device import LOCAL
 from opfarm.fleet.reservations import absence, obstacle
 from opfarm.scheduling.dispatch import Head, next_turn, take_turn
 from opfarm.scheduling.presence import live_hosts
@@ -59,7 +60,7 @@ def _state(session: Session, lane: LaneRow, device: DeviceRow, hosts: set[str]) 
         return f"{device.name} is running {what}"
     if device.unit in lane.avoided:
         return f"{device.name} has failed it once"
-    if device.host in hosts:
+    if device.host in hosts or (device.host == LOCAL and lane.attended_until > now(session)):
         return f"{device.name} is about to take its next job"
     return f"{device.name} is free, but no farm is up (`opfarm up`, or `opfarm job wait`)"
 

@@ -15,6 +15,7 @@ from opfarm.service.retention import DAY_S, prune_daily
 from opfarm.settings import RETENTION_DAYS
 from opfarm.store.database import Store
 from opfarm.web import access, api, dashboard, files, metrics
+from opfarm.web.dashboard.pages import unknown_address
 from opfarm.web.error_responses import explain_errors
 from opfarm.web.guards import Guards, max_file_bytes
 
@@ -36,6 +37,7 @@ def create_app(store: Store, hosts: Iterable[str] = ()) -> FastAPI:
     for routes in (access, files, metrics, api, dashboard):
         app.include_router(routes.router)
     explain_errors(app)
+    app.add_exception_handler(404, unknown_address)
     app.add_middleware(Guards, hosts=tuple(hosts), max_file_bytes=max_file_bytes())
     return app
 

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.store.jobs import log_event
 from opfarm.store.tables import JobRow
-from opfarm.web.dashboard import comparisons, fleet, jobs, sweeps
+from opfarm.web.dashboard import comparisons, fleet, jobs, results, sweeps
 from opfarm_protocol.result import JobError
 from tests.lab.browser import HOSTILE, assert_inert
 from tests.networks import CLASSIFIER_OPS
@@ -76,7 +76,7 @@ def test_a_refused_form_is_mended_and_its_job_cancelled_and_run_again(log_in, ta
     (tmp_path / "notes.onnx").write_text("no model")
 
     submit(page, tmp_path / "notes.onnx", labels="commit")
-    expect(problem).to_have_text('"commit" is not KEY=VALUE.')
+    expect(problem).to_have_text("Labels: Write each line as KEY=VALUE, which “commit” is not.")
     page.locator("[name=labels]").fill("")
     press(page, "Submit")
     expect(problem).to_contain_text("notes.onnx")
@@ -152,19 +152,21 @@ def test_a_regression_is_followed_from_its_sweep_to_its_op_and_accepted(log_in, 
     page.go_back()
     page.get_by_role("link", name="Review open changes").click()
     page.get_by_role("link", name="net", exact=True).click()
-    expect(page.locator("#history svg")).to_contain_text("model changed")
+    expect(page.locator("#history .if-wide svg")).to_contain_text("model changed")
     expect(page.locator("tr.flagged")).to_contain_text(
         re.compile(r"commit=c5.*1\.50 ms.*worse: latency", re.S)
     )
-    press(page, "Accept the change")
+    press(page, "Accept")
 
-    expect(page.locator(".verdict")).to_have_text("No change is open.")
+    expect(page.locator(".verdict.good")).to_contain_text("No change is open")
     expect(page.locator("tr.flagged")).to_contain_text("ada accepted this")
     assert nights.sweeps.series()[0].open == []
+    press(page, "Undo")
+    expect(page.locator(".verdict.warn")).to_contain_text("slower")
 
 
 def test_every_list_is_paged_and_each_page_has_its_own_url(log_in, server, nights, monkeypatch):
-    for pages in (comparisons, fleet, jobs, sweeps):
+    for pages in (comparisons, fleet, jobs, results, sweeps):
         monkeypatch.setattr(pages, "PAGE_ROWS", 2)
     for name in ("rb5", "rb6"):
         nights.add_device(name)
@@ -182,22 +184,6 @@ def test_every_list_is_paged_and_each_page_has_its_own_url(log_in, server, night
         following = page.locator("[rel=next]").evaluate("link => link.href")
         page.goto(following)
         assert (rows.count(), page.locator("[rel=next]").count()) == (1, 0), path
-
-
-def test_two_results_are_found_and_compared(log_in, nights):
-    slow, fast = (nights.run(measured(us), labels={"pr": "7"}).cells[0].job for us in (2000, 1000))
-    nights.run(measured())
-    page = log_in("viewer", "/jobs")
-
-    page.get_by_label("label").fill("pr=7")
-    press(page, "Filter")
-    expect(page.locator("tr:has(td)")).to_have_count(2)
-    page.get_by_label(f"{fast} as A").check()
-    page.get_by_label(f"{slow} as B").check()
-    press(page, "Compare B with A")
-    expect(page.locator("#sides")).to_contain_text("2.0×")
-    page.get_by_role("link", name="Swap A and B").click()
-    expect(page.locator("#sides")).to_contain_text("-50.0%")
 
 
 def test_names_and_errors_stay_text_on_every_page(log_in, server, nights):

@@ -11,7 +11,7 @@ from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.store.jobs import save_artifacts
 from opfarm.store.tables import JobRow
 from opfarm.store.tables.access import LoginRow
-from opfarm.web.dashboard import comparisons, fleet, jobs, sweeps
+from opfarm.web.dashboard import comparisons, fleet, jobs, results, submit, sweeps
 from opfarm_protocol.result import RoundInfo
 from tests.sweeps.nights import cell, measured
 
@@ -27,7 +27,8 @@ def test_every_page_is_refused_without_its_role(server, nights):
     report = nights.run(measured())
     job = report.cells[0].job
     names = {"job": job, "name": "rb3", "sweep": report.id, "series": 1}
-    routes = [route for pages in (fleet, jobs, comparisons, sweeps) for route in pages.router.routes]
+    modules = (fleet, jobs, results, submit, comparisons, sweeps)
+    routes = [route for pages in modules for route in pages.router.routes if "GET" in route.methods]
     clients = {role: server.client(role) for role in (None, "worker", "viewer", "user", "admin")}
 
     assert len(routes) == 13
@@ -59,7 +60,12 @@ def test_each_button_is_refused_to_a_viewer_and_to_another_sites_page(server, ni
         }
 
     assert buttons(viewer) == set()
-    assert {call.rpartition("/")[2] for call in buttons(admin)} == {"release", "cancel", "retry", "accept"}
+    assert {call.rpartition("/")[2].partition("?")[0] for call in buttons(admin)} == {
+        "release",
+        "cancel",
+        "retry",
+        "accept",
+    }
     for call in {*buttons(admin), "/devices/reserve", "/files", "/specs", "/jobs"}:
         assert viewer.post(f"/api/v1{call}", json={}).status_code == 403, call
         elsewhere = {"Origin": "http://127.0.0.1:1", "X-Opfarm-Request": "1"}
@@ -95,10 +101,10 @@ def test_a_wrong_address_gets_a_page_that_names_the_cause(server, nights):
     client = server.client("viewer")
     cases = {
         "/jobs/nothing": (404, "There is no job 'nothing'"),
-        "/jobs?cursor=nothing": (404, "There is no job 'nothing'"),
-        "/jobs?label=commit": (400, "The label 'commit' is not KEY=VALUE"),
-        "/jobs?status=done": (422, "status"),
-        "/jobs?model=%00": (400, "a zero byte"),
+        "/jobs?cursor=nothing": (200, "There is no job 'nothing'"),
+        "/jobs?label=commit": (200, "The label 'commit' is not KEY=VALUE"),
+        "/jobs?status=done": (422, "The status in this address cannot be 'done'. Correct it."),
+        "/jobs?model=%00": (200, "a zero byte"),
         "/devices/rb4": (404, "rb4"),
         "/sweeps/weekly": (404, "There is no sweep 'weekly'"),
         "/history/9": (404, "There is no such history"),
@@ -108,7 +114,8 @@ def test_a_wrong_address_gets_a_page_that_names_the_cause(server, nights):
         f"/compare?b={job}": (400, job),
         "/?selector=rb4": (200, "rb4"),
         "/?selector=memory_gb>>1": (200, "memory_gb"),
-        "/history?model=nett": (200, "No history has the model 'nett'"),
+        "/history?model=nett": (200, "No history matches"),
+        "/result": (404, "There is no page at this address"),
     }
     for path, (status, words) in cases.items():
         answer = client.get(path, headers=BROWSER)
@@ -117,16 +124,14 @@ def test_a_wrong_address_gets_a_page_that_names_the_cause(server, nights):
             answer.status_code,
             text(answer),
         )
-        assert "Log out" in answer.text
+        assert ("Log out" in answer.text or path == "/result") and "`" not in answer.text
 
 
 def test_the_fleet_shows_the_last_temperature_and_never_a_made_up_one(server, nights):
     nights.add_device("rb5")
     warm = measured()
     warm.rounds = [RoundInfo(number=n, median_us=1000, temperature_c=c) for n, c in ((1, 40), (2, 61.5))]
-    job = nights.run(warm).cells[0].job
-    with server.store.write() as session:
-        session.execute(update(JobRow).filter_by(id=job).values(device_name="rb3"))
+    nights.run(warm)
 
     assert re.search(r"rb3 .* 61\.5 °C .* rb5 [^°]* unknown [^°]*$", text(server.client("viewer").get("/")))
 

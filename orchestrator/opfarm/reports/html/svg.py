@@ -60,6 +60,7 @@ def chart(
     panels: Mapping[Callable[["Axes"], None], float],
     *,
     width_in: float = _WIDTH_IN,
+    look: str = "any-width",
 ) -> Markup:
     """The panels, with their heights in inches, are stacked on one x axis. `name` is unique in a page."""
     import matplotlib.style
@@ -83,10 +84,10 @@ def chart(
             axes.label_outer()
         figure.align_ylabels()
         figure.savefig(document, format="svg")
-    return _inline(document.getvalue(), description)
+    return _inline(document.getvalue(), description, look)
 
 
-def _inline(document: str, description: str) -> Markup:
+def _inline(document: str, description: str, look: str) -> Markup:
     root = ElementTree.fromstring(document)
     for element in root.iter():
         element.tag = _local(element.tag)
@@ -105,7 +106,7 @@ def _inline(document: str, description: str) -> Markup:
         "role": "img",
         "aria-label": description,
     }
-    return Markup(f'<div class="scroll">{ElementTree.tostring(root, encoding="unicode")}</div>')
+    return Markup(f'<div class="{look}">{ElementTree.tostring(root, encoding="unicode")}</div>')
 
 
 def _restyle(element: ElementTree.Element) -> None:

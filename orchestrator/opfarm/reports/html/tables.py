@@ -14,6 +14,8 @@ Cell = str | tuple[str, float | None]
 """Text, or a figure with the value by which it sorts."""
 
 _SHAPES_SHOWN = 3
+_ON_A_PHONE = ("op", "ran on", "time", "share", "change")
+"""The other columns are among an op's details there."""
 
 
 def op_table(measurements: Measurements) -> dict[str, Any]:
@@ -70,7 +72,14 @@ def _table(titles: Sequence[str], rows: list[dict[str, Any]], *, sorted_by: str 
         for i in range(len(titles))
         if any(_text(row["cells"][i]) not in ("", figures.UNKNOWN) for row in rows)
     ]
-    columns = [{"title": titles[i], "numeric": not isinstance(rows[0]["cells"][i], str)} for i in filled]
+    columns = [
+        {
+            "title": titles[i],
+            "numeric": not isinstance(rows[0]["cells"][i], str),
+            "minor": titles[i] not in _ON_A_PHONE,
+        }
+        for i in filled
+    ]
     for row in rows:
         row["cells"] = [row["cells"][i] for i in filled]
     return {"columns": columns, "rows": rows, "sortedBy": sorted_by}

@@ -12,7 +12,7 @@ from opfarm.errors import InfrastructureError
 if TYPE_CHECKING:
     from alembic.config import Config
 
-HEAD = "0001"
+HEAD = "0002"
 """The newest revision, spelt out so that opening a current store need not import Alembic."""
 VERSION_TABLE = "alembic_version"
 

@@ -10,9 +10,10 @@ from opfarm.reports.html.rendering import STATIC
 from opfarm.web.error_responses import Refusal
 
 _OWN = Path(__file__).with_name("static")
+_SCRIPTS = ("dashboard", "submit", "live")
 _ASSETS = {
     "style.css": ("text/css", (STATIC / "report.css", _OWN / "dashboard.css")),
-    "script.js": ("text/javascript", (STATIC / "report.js", _OWN / "dashboard.js")),
+    "script.js": ("text/javascript", (STATIC / "report.js", *(_OWN / f"{part}.js" for part in _SCRIPTS))),
 }
 router = APIRouter()
 

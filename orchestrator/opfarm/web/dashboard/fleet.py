@@ -9,13 +9,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opfarm.api.operations.devices import device_history, list_devices, show_device
-from opfarm.api.operations.jobs import list_jobs
+from opfarm.execution.readiness import MAX_TEMPERATURE_C
 from opfarm.fleet.device import Device
 from opfarm.fleet.inventory import count_states
 from opfarm.scheduling.presence import live_hosts
 from opfarm.store.database import Store, moment
 from opfarm.store.tables import JobRow
 from opfarm.web.dashboard.pages import PAGE_ROWS, Digits, PageRoute, Text, Visit
+from opfarm.web.dashboard.results import ResultFilter, find_results
 
 _RECENT_JOBS = 10
 router = APIRouter(route_class=PageRoute)
@@ -30,6 +31,11 @@ class Member:
     job_model: str | None
     temperature_c: float | None
     read_at: datetime | None
+
+    @property
+    def is_hot(self) -> bool:
+        """By the limit that a job has unless it sets its own."""
+        return (self.temperature_c or 0) >= MAX_TEMPERATURE_C
 
 
 @router.get("/")
@@ -50,7 +56,7 @@ def device_page(visit: Visit, name: str, cursor: Digits = None) -> Response:
         "device.html",
         member=member,
         events=visit.call(device_history, device.name, cursor, PAGE_ROWS),
-        results=visit.call(list_jobs, device=device.name, limit=_RECENT_JOBS).items,
+        results=visit.call(find_results, ResultFilter(device=device.name, exact=True), _RECENT_JOBS).items,
     )
 
 
@@ -63,10 +69,10 @@ def _member(store: Store, session: Session, device: Device, hosts: set[str]) -> 
 
 def _last_reading(store: Store, session: Session, device: str) -> tuple[float | None, datetime | None]:
     """An imported result has no selector, and says nothing of how the device is now."""
-    jobs = select(JobRow.id, JobRow.status, JobRow.selector, JobRow.finished_at)
-    newest = jobs.filter_by(device_name=device, kind="run").order_by(JobRow.number.desc())
+    jobs = select(JobRow.id, JobRow.selector, JobRow.finished_at)
+    newest = jobs.filter_by(device_name=device, status="succeeded", kind="run").order_by(JobRow.number.desc())
     for job in session.execute(newest.limit(_RECENT_JOBS)).all():
-        if job.status == "succeeded" and job.selector and job.finished_at:
+        if job.selector and job.finished_at:
             return _last_temperature_c(store, job.id), moment(job.finished_at)
     return None, None
 

@@ -19,21 +19,30 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LATENCY_IN, _OTHER_IN = 2.0, 0.7
-_WIDTH_IN = 12.5
-_DATES = 10
+_WIDTHS_IN = {"if-wide": 12.5, "if-narrow": 4.4}
+_IN_PER_DATE = 1.2
 _MARKS_WRITTEN = 6
 
 
 def history_chart(history: History) -> Markup | None:
-    panels: Panels = {
-        partial(_draw, history, metric): _LATENCY_IN if metric is LATENCY else _OTHER_IN
+    """Drawn twice, since the wide one would be too small to read on a phone."""
+    metrics = [
+        metric
         for metric in METRICS.values()
         if metric.least_change and any(point.value(metric) for point in history.points)
-    }
-    return chart("history", "The history, by sweep", panels, width_in=_WIDTH_IN) if panels else None
+    ]
+
+    def drawn(look: str, width_in: float) -> Markup:
+        panels: Panels = {
+            partial(_draw, history, metric, width_in): _LATENCY_IN if metric is LATENCY else _OTHER_IN
+            for metric in metrics
+        }
+        return chart(f"history-{look}", "The history, by sweep", panels, width_in=width_in, look=look)
+
+    return Markup().join(drawn(*one) for one in _WIDTHS_IN.items()) if metrics else None
 
 
-def _draw(history: History, metric: Metric, axes: "Axes") -> None:
+def _draw(history: History, metric: Metric, width_in: float, axes: "Axes") -> None:
     points = history.points
     for stretch in _stretches(points):
         draw_line(axes, [(x, points[x].value(metric)) for x in stretch], MAIN, "o")
@@ -52,7 +61,7 @@ def _draw(history: History, metric: Metric, axes: "Axes") -> None:
         axes.set_ylim(low, high + (high - low) * 0.3)  # Room for the panel's name.
         axes.locator_params(axis="y", nbins=2)
         axes.yaxis.set_major_formatter(lambda value, _: format_metric(metric, value))
-    dated = range(0, len(points), math.ceil(len(points) / _DATES))
+    dated = range(len(points) - 1, -1, -math.ceil(len(points) * _IN_PER_DATE / width_in))
     axes.set_xticks(dated, [f"{points[x].origin.at:%b %d\n%H:%M}" for x in dated])
     axes.set_xlim(-0.8, len(points) - 0.2)
 

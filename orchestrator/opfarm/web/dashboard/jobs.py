@@ -1,25 +1,22 @@
-"""The queue, the results, one job with its live log, and the form that submits one."""
+"""The queue, and one job with its live log."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.api.operations.jobs import job_progress, list_jobs, show_job
+from opfarm.api.operations.jobs import job_progress, show_job
 from opfarm.api.operations.operation import page_of
 from opfarm.reports.html.pages import job_view
-from opfarm.runtimes.registry import RUNTIMES, all_backends, all_suffixes
 from opfarm.runtimes.rounds import LOG
 from opfarm.scheduling.wait_reasons import waiting_reason
-from opfarm.store.jobs import short_result
-from opfarm.store.tables import AttemptRow, DeviceRow, JobRow
-from opfarm.web.access import User
+from opfarm.store.jobs import find_job
+from opfarm.store.tables import AttemptRow, JobRow
 from opfarm.web.api.private_fields import without_paths
-from opfarm.web.dashboard.pages import PAGE_ROWS, PageRoute, Text, Visit
-from opfarm.web.error_responses import Refusal
-from opfarm_protocol.options import JOB_OPTIONS
-from opfarm_protocol.result import Artifact, Status
+from opfarm.web.dashboard.pages import PAGE_ROWS, PageRoute, Visit
+from opfarm.web.dashboard.results import listed_jobs
+from opfarm_protocol.result import Artifact
 
 _LIVE_EVENTS = 200
 _LOG_TAIL_BYTES = 20_000
@@ -40,44 +37,25 @@ def queue_page(visit: Visit, cursor: _QueueCursor = "running-0") -> Response:
             oldest = oldest.where(JobRow.number > (int(after) if status == first else 0))
             found += session.scalars(oldest.limit(PAGE_ROWS + 1 - len(found)))
         page = page_of(found, PAGE_ROWS, lambda row: f"{row.status}-{row.number}")
-        entries = [(short_result(row), _activity(session, row)) for row in page.items]
+        entries = [
+            (job, _activity(session, row), row.cancel_requested)
+            for job, row in zip(listed_jobs(session, page.items), page.items, strict=True)
+        ]
     return visit.show("queue.html", entries=visit.concealed(entries), page=page)
-
-
-@router.get("/jobs")
-def results_page(
-    visit: Visit,
-    status: Status | Literal[""] = "",
-    model: Text = None,
-    device: Text = None,
-    owner: Text = None,
-    label: Text = None,
-    sweep: Text = None,
-    cursor: Text = None,
-) -> Response:
-    if label and not all(label.partition("=")[:2]):
-        raise Refusal(400, f"The label {label!r} is not KEY=VALUE.", "Give one such as commit=4f2a9c1.")
-    page = visit.call(
-        list_jobs,
-        status=(status,) if status else (),
-        model=model,
-        device=device,
-        owner=owner,
-        label=(label,) if label else (),
-        sweep=sweep,
-        cursor=cursor,
-        limit=PAGE_ROWS,
-    )
-    return visit.show("results.html", page=page, statuses=get_args(Status))
 
 
 @router.get("/jobs/{job}")
 def job_page(visit: Visit, job: str) -> Response:
     result = visit.call(show_job, job)
     progress = visit.call(job_progress, result.id)
-    activity = progress.activity if result.status == "running" else None
+    with visit.store.read() as session:
+        cancelling = result.status == "running" and find_job(session, result.id).cancel_requested
     return visit.show(
-        "served_job.html", **job_view(result), events=progress.events[-_LIVE_EVENTS:], activity=activity
+        "served_job.html",
+        **job_view(result),
+        events=progress.events[-_LIVE_EVENTS:],
+        activity=progress.activity if result.status == "running" else None,
+        cancelling=cancelling,
     )
 
 
@@ -95,16 +73,6 @@ def log_page(visit: Visit, job: str) -> Response:
     )
 
 
-@router.get("/submit")
-def submit_page(visit: Visit, _: User) -> Response:
-    with visit.store.read() as session:
-        devices = session.scalars(select(DeviceRow.name).order_by(DeviceRow.name)).all()
-    suggestions = {"runtime": list(RUNTIMES), "backend": all_backends()}
-    return visit.show(
-        "submit.html", devices=devices, options=JOB_OPTIONS, suggestions=suggestions, suffixes=all_suffixes()
-    )
-
-
 def _tail(visit: Visit, log: Artifact) -> str:
     with visit.store.files.path(log.sha256).open("rb") as file:
         skipped = file.seek(max(0, log.size_bytes - _LOG_TAIL_BYTES))
@@ -112,8 +80,6 @@ def _tail(visit: Visit, log: Artifact) -> str:
 
 
 def _activity(session: Session, row: JobRow) -> str | None:
-    if row.cancel_requested:
-        return "Being cancelled"
     if reason := waiting_reason(session, row):
         return f"Waiting for {reason}"
     return session.scalar(select(AttemptRow.progress).filter_by(job_id=row.id, finished_at=None))

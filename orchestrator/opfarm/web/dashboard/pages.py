@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import Depends, Query, Request, Response
@@ -15,10 +15,11 @@ from pydantic import AfterValidator
 from starlette.exceptions import HTTPException
 
 from opfarm.access.tokens import Caller
-from opfarm.api.operations.operation import Operation, Page
+from opfarm.api.operations.operation import Page
 from opfarm.errors import OpfarmError, SpecError
 from opfarm.reports.html.rendering import environment
-from opfarm.web.access import TheStore, Viewer
+from opfarm.store.database import Store
+from opfarm.web.access import TheStore, Viewer, identify
 from opfarm.web.api.private_fields import conceal
 from opfarm.web.api.routes import check_storable, explained
 from opfarm.web.dashboard.assets import asset_url
@@ -64,14 +65,20 @@ class _Visit:
     def __post_init__(self) -> None:
         self.request.state.caller = self.caller  # An error's page keeps the menu.
 
-    def call(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(
+        self, operation: Callable[Concatenate[Store, Caller, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """As its route would answer, so that a page shows nothing that the API withholds."""
         with explained(self.store):
             check_storable([args, kwargs])
             return self.concealed(operation(self.store, self.caller, *args, **kwargs))
 
     def search(
-        self, operation: Operation[P, Page[T]], /, *args: P.args, **kwargs: P.kwargs
+        self,
+        operation: Callable[Concatenate[Store, Caller, P], Page[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> tuple[Page[T], str | None]:
         """A filter that is wrong or names nothing gives an empty page and the reason, beside its form."""
         try:
@@ -104,14 +111,35 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except (HTTPException, OpfarmError, RequestValidationError) as error:
-                if "text/html" not in request.headers.get("accept", ""):
+                if not _wants_page(request):
                     raise
-                return _error_page(request, response_for(error))
+                if isinstance(error, RequestValidationError):
+                    return _error_page(request, _wrong_address(error))
+                return _error_page(request, error)
 
         return handle_for_people
 
 
-def _error_page(request: Request, refusal: Response) -> Response:
+def unknown_address(request: Request, error: Exception) -> Response:
+    """The application's handler of a 404, which no route sees when none matches."""
+    if isinstance(error, Refusal) or not _wants_page(request):
+        return response_for(error)
+    request.state.caller = identify(request, request.app.state.store, None)
+    return _error_page(request, Refusal(404, "There is no page at this address.", "Check how it is spelt."))
+
+
+def _wants_page(request: Request) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
+def _wrong_address(error: RequestValidationError) -> Refusal:
+    fault = error.errors()[0]
+    name = fault["loc"][1]
+    return Refusal(422, f"The {name} in this address cannot be {str(fault['input'])[:60]!r}.", "Correct it.")
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    refusal = response_for(error)
     if refusal.status_code == 401:
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
         return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)

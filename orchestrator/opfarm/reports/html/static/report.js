@@ -31,10 +31,14 @@
     return words.every((word) => row.text.includes(word));
   }
 
-  function withDetails(line, row) {
+  function withDetails(line, row, columns) {
     const name = line.cells[1];
     const button = element("button", "row", name.textContent);
-    const facts = row.details.flatMap(([key, value]) => [element("dt", "", key), element("dd", "", value)]);
+    const fact = (look, key, value) => [element("dt", look, key), element("dd", look, value)];
+    const facts = [
+      ...columns.flatMap(({ title, minor }, at) => (minor && textOf(row.cells[at]) ? fact(row.details.length ? "if-narrow" : "", title, textOf(row.cells[at])) : [])),
+      ...row.details.flatMap(([key, value]) => fact("", key, value)),
+    ];
     const cell = element("td", "", element("dl", "facts", ...facts));
     const details = element("tr", "details", cell);
     cell.colSpan = row.cells.length;
@@ -47,11 +51,13 @@
     name.replaceChildren(button);
   }
 
-  function drawn(row) {
+  const width = ({ minor }) => (minor ? " if-wide" : "");
+
+  function drawn(row, columns) {
     const looks = (cell) => (Array.isArray(cell) ? "n" : cell.length > 20 ? "name" : "nowrap");
-    const cells = row.cells.map((cell) => element("td", looks(cell), textOf(cell)));
+    const cells = row.cells.map((cell, at) => element("td", looks(cell) + width(columns[at]), textOf(cell)));
     const line = element("tr", row.alert ? "flagged" : "", ...cells);
-    if (row.details.length) withDetails(line, row);
+    withDetails(line, row, columns);
     return line;
   }
 
@@ -59,14 +65,14 @@
     const { columns, rows, sortedBy } = JSON.parse(section.querySelector("script").textContent);
     const search = section.querySelector("input");
     const [previous, next] = section.querySelectorAll("[data-step]");
-    const headings = columns.map(({ title, numeric }) => element("th", numeric ? "n" : "", element("button", "", title)));
+    const headings = columns.map((column) => element("th", (column.numeric ? "n" : "") + width(column), element("button", "", column.title)));
     let [sorted, found, start] = [rows, rows, 0];
 
     function show(first) {
       start = first;
       const end = Math.min(start + PAGE_ROWS, found.length);
       const [from, to, total] = [start + 1, end, found.length].map((count) => count.toLocaleString("en"));
-      section.querySelector("tbody").replaceChildren(...found.slice(start, end).map(drawn));
+      section.querySelector("tbody").replaceChildren(...found.slice(start, end).map((row) => drawn(row, columns)));
       section.querySelector("[role=status]").textContent = found.length ? `${from}–${to} of ${total}` : "No op matches";
       previous.disabled = start === 0;
       next.disabled = end === found.length;
