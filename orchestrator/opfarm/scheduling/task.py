@@ -3,8 +3,8 @@
 import logging
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 
 from sqlalchemy.orm import Session
@@ -19,7 +19,7 @@ from opfarm.errors import (
 )
 from opfarm.execution.attempt import LeasedDevice, run_on_device
 from opfarm.execution.collation import collate
-from opfarm.execution.connections import Connections
+from opfarm.execution.connections import Connections, KeptConnection
 from opfarm.execution.context import JobCancelled, Journal, Superseded
 from opfarm.execution.supervisor import Fence
 from opfarm.fleet.device import attributes_of, device_info
@@ -42,6 +42,32 @@ from opfarm_protocol.result import JobError, Measurements
 log = logging.getLogger(__name__)
 
 
+class _AfterRelease(Connections):
+    """Passes an attempt's connection on only once its journal is committed.
+
+    A kept connection soon removes the attempt's files, which a worker that takes over would still need.
+    """
+
+    def __init__(self, shared: Connections) -> None:
+        super().__init__()
+        self._shared = shared
+        self._held: dict[Hashable, KeptConnection] = {}
+
+    def take(self, key: Hashable) -> KeptConnection | None:
+        return self._shared.take(key)
+
+    def keep(self, key: Hashable, connection: KeptConnection) -> None:
+        self._held[key] = connection
+
+    def pass_on(self) -> None:
+        while self._held:
+            self._shared.keep(*self._held.popitem())
+
+    def close(self) -> None:
+        while self._held:
+            self._held.popitem()[1].transport.close()
+
+
 def run_attempt(
     store: Store,
     attempt_id: str,
@@ -54,13 +80,16 @@ def run_attempt(
     lease = None if stopping.is_set() else AttemptLease.claim(store, attempt_id, token, stopping)
     if lease is None:
         return
-    with suppress(Superseded):
+    own = _AfterRelease(connections) if connections else None
+    with suppress(Superseded), closing(own) if own else nullcontext():
         try:
             with lease:
                 if not lease.journal.released:
-                    evidence = _measure(store, lease, connections)
+                    evidence = _measure(store, lease, own)
                     lease.journal.released = True
                     lease.commit(partial(_release, lease.journal, evidence))
+                    if own:
+                        own.pass_on()
                     on_release(lease.attempt.device_id)
                 _conclude(store, lease)
         except Superseded:
