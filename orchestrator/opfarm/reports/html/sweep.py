@@ -1,13 +1,14 @@
 """What the page of a sweep shows: its findings, then a heat map of models by devices."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from opfarm.reports.summary import Verdict
-from opfarm.sweeps.report import CellReport, Mark, SweepReport
-from opfarm.sweeps.sentences import Tone, change_words, sections
+from opfarm.sweeps.report import CellReport, Finding, Mark, SweepReport
+from opfarm.sweeps.sentences import ReportLine, ReportSection, Tone, change_words, headline_counts, sections
 from opfarm_protocol.metrics import METRICS
 
 _TONES: dict[int | None, Tone] = {None: "plain", 0: "good", 4: "warn"}
@@ -38,7 +39,8 @@ def sweep_view(report: SweepReport) -> dict[str, Any]:
     return {
         "report": report,
         "verdict": Verdict(_TONES.get(report.exit_code, "bad"), report.headline, _worst(report)),
-        "sections": sections(report),
+        "headline": _linked_headline(report),
+        "sections": [(section, _by_model(section)) for section in sections(report)],
         "maps": [
             (configuration, sorted({device for row in rows.values() for device in row}), rows)
             for configuration, rows in maps.items()
@@ -66,6 +68,24 @@ def mark_words(mark: Mark) -> str:
     return mark.kind if mark.kind == "accepted" else f"{mark.kind} changed"
 
 
+def _linked_headline(report: SweepReport) -> list[tuple[str, str | None]]:
+    """Its pieces, each count with the title of the section that it counts."""
+    titles = {count: title for title, count in headline_counts(report).items()}
+    return [(piece, titles.get(piece)) for piece in re.split("([,;] )", report.headline)]
+
+
+def _by_model(section: ReportSection) -> list[list[ReportLine]]:
+    """One model's finding of one kind is one entry, on however many devices."""
+    groups: dict[object, list[ReportLine]] = defaultdict(list)
+    for line in section.entries:
+        match line.about:
+            case [Finding() as finding]:
+                groups[finding.model, finding.configuration, finding.kind].append(line)
+            case _:
+                groups[len(groups)].append(line)
+    return list(groups.values())
+
+
 def _worst(report: SweepReport) -> str:
     if not report.regressions:
         return ""
@@ -85,7 +105,9 @@ def _look(cell: CellReport) -> str:
 def _words(cell: CellReport) -> list[str]:
     words = []
     for finding in cell.findings:
-        if finding.state in ("new", "open"):
+        if finding.accepted:
+            words.append("◆ since accepted")
+        elif finding.state in ("new", "open"):
             worse = _FAULT_WORDS.get(finding.kind) or change_words(METRICS[finding.kind], worse=True)
             words.append(f"▲ {'still ' * (finding.state == 'open')}{worse}")
         else:
