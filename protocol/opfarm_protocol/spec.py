@@ -110,7 +110,7 @@ class JobSpec(Message, OptionFields):
     def parts(self) -> Iterator["JobSpec"]:
         """This spec and each one within it: the baseline, and either's reference model."""
         yield self
-        for inner in filter(None, (self.reference and self.reference.spec, self.baseline)):
+        for inner in filter(None, (self.reference.spec if self.reference else None, self.baseline)):
             yield from inner.parts()
 
     def tensor_sets(self) -> list[list[InputSpec]]:
