@@ -92,10 +92,8 @@ def test_two_rounds_give_a_ratio_but_no_verdict():
 def test_an_emulator_is_compared_only_with_an_emulator():
     emulated = result(runtime={"emulated": True})
     for pair in ((emulated, result()), (result(), emulated)):
-        with pytest.raises(SpecError, match="emulated"):
-            compare_results(*pair)
-        with pytest.raises(SpecError, match="emulated"):
-            compare_interleaved(interleaved(*pair))
+        for made in (compare_results(*pair), compare_interleaved(interleaved(*pair))):
+            assert (made.ratio, made.ci95, made.ops) == (None, None, []) and "emulator" in made.headline
 
     assert "emulated" in shown(compare_results(emulated, emulated)).partition("\n\n")[0]
 

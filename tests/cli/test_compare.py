@@ -128,7 +128,7 @@ def test_imported_profiles_are_compared_but_never_an_emulators_with_hardware(cli
     made = cli.json("compare", a, b)
     assert {"emulated", "profiled_latency", "estimated_op_times", "not_interleaved"} <= codes(made)
     assert any(change["delta_cycles"] for change in made["ops"])
-    assert "emulated" in cli.json("compare", a, cli.json("import", ETDUMP)["id"], code=2)["error"]["message"]
+    assert cli.json("compare", a, cli.json("import", ETDUMP)["id"])["ratio"] is None
 
 
 def test_a_side_that_fails_gives_its_error_and_exit_code_1(cli, model, tmp_path):

@@ -30,6 +30,7 @@ def about(subject: str) -> Iterator[None]:
         yield
     except (SpecError, ModelError) as error:
         error.message = f"{subject}: {error.message}"
+        error.args = (error.message,)
         raise
 
 
