@@ -41,7 +41,6 @@ def test_a_small_step_is_told_on_its_first_night_and_stays_open_until_a_pair_cle
     [
         ([pair(1.0)], 0),
         ([pair(1.02)], 0),
-        ([pair(1.05, spread=0.3)], 0),
         ([CRASH], 0),
         ([pair(1.04, spread=0.02), pair(1.0)], 0),
         ([pair(1.04, spread=0.02)] * 2, 3),
@@ -49,6 +48,10 @@ def test_a_small_step_is_told_on_its_first_night_and_stays_open_until_a_pair_cle
 )
 def test_a_doubtful_pair_needs_a_second_and_a_failed_one_is_no_failure(nights, pairs, code):
     assert (new_model(nights, measured(), *pairs).exit_code, len(nights.ran)) == (code, 1 + len(pairs))
+
+
+def test_a_pair_that_cannot_rule_a_step_out_says_so(nights):
+    assert "too noisy to tell" in new_model(nights, measured(), pair(1.05, spread=0.3)).cells[0].notes[0]
 
 
 def test_a_step_that_the_old_files_made_too_is_the_devices(nights):

@@ -8,6 +8,7 @@ from opfarm.sweeps.history.series import OpenFinding
 from opfarm.sweeps.report import Culprit, Finding
 from opfarm.sweeps.sentences import describe_change
 from opfarm.sweeps.verdicts.night import CellNight
+from opfarm.units import format_ratio
 from opfarm_protocol.metrics import LATENCY
 
 _LIMIT = 1 + LATENCY.least_change
@@ -43,6 +44,9 @@ def judge_pairs(night: CellNight, pairs: Sequence[Comparison | None]) -> bool:
         night.cell.findings.append(finding)
         night.standing.close(LATENCY.key)
         return True
+    if pair and pair.ci95 and pair.ci95[1] > _LIMIT:
+        shown = " to ".join(map(format_ratio, pair.ci95))
+        night.cell.notes.append(f"Against the last night's files it was too noisy to tell: {shown}.")
     if is_faster or not (pair and pair.ci95):
         for one in opened:
             one.paired = False  # Only the history can tell what is left of it.
