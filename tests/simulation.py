@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select, text
 
 from opfarm import Farm
-from opfarm.errors import ConnectionLost, DeviceError, ModelError
+from opfarm.errors import ConnectionLost, DeviceRebooted, ModelError
 from opfarm.fleet.inventory import DeviceDefinition, insert_device, new_row
 from opfarm.runtimes.rounds import Round
 from opfarm.scheduling import attempt_lease, task
@@ -21,7 +21,7 @@ from opfarm_protocol.spec import JobSpec
 
 FACTS = {"arch": "aarch64", "os": "linux", "work_dir": "/w", "soc": "SM8650", "memory_bytes": 8 * 10**9}
 UNREACHABLE = ConnectionLost("It does not answer.", "Check its cable.")
-REBOOT = DeviceError("The device rebooted during the run.")
+REBOOT = DeviceRebooted("The device rebooted during the run.")
 BAD_MODEL = ModelError("The model would not load.")
 START = 1_800_000_000
 _A_ROUND = Round(name="round-1", purpose="timed", files=[])

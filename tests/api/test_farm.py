@@ -25,6 +25,7 @@ from tests.sweeps.nights import Nights, measured
 GROUPS = {"job": "jobs", "device": "devices", "bundle": "bundles", "sweep": "sweeps"}
 RENAMED = {
     "import": "import_profiles",
+    "bundle build-runner": "bundles.build_runner",
     "device import": "devices.import_file",
     "sweep schedule": "schedules.add",
     "token create": "admin.create_token",

@@ -11,7 +11,7 @@ from opfarm.errors import SpecError
 from opfarm.execution import pacing
 from opfarm.execution.pinning import cluster_cpus
 from opfarm_protocol.conditions import RoundInfo
-from opfarm_protocol.facts import CpuCluster
+from opfarm_protocol.facts import CpuCluster, DeviceFacts
 from opfarm_protocol.spec import JobSpec
 
 FILE = {"name": "m.onnx", "sha256": "0" * 64, "size_bytes": 1}
@@ -204,9 +204,10 @@ def test_the_warm_up_grows_until_a_round_is_steady_unless_it_was_given():
 def test_clusters_are_named_by_their_top_clock():
     speeds = {(0, 1): 2_000_000, (2, 3, 4): 3_100_000, (5, 6): 2_900_000, (7,): 3_300_000}
     clusters = [CpuCluster(cpus=cpus, max_frequency_khz=khz) for cpus, khz in speeds.items()]
+    phone = DeviceFacts(arch="aarch64", os="android", work_dir="/", cpu_clusters=clusters)
 
-    chosen = [cluster_cpus(name, clusters) for name in ("little", "big", "prime", "2")]
+    chosen = [cluster_cpus(name, phone) for name in ("little", "big", "prime", "2")]
     assert chosen == [[0, 1], [2, 3, 4], [7], [5, 6]]
-    assert cluster_cpus("big", clusters[:2]) == [2, 3, 4]
+    assert cluster_cpus("big", phone.model_copy(update={"cpu_clusters": clusters[:2]})) == [2, 3, 4]
     with pytest.raises(SpecError, match="no CPU cluster 4"):
-        cluster_cpus("4", clusters)
+        cluster_cpus("4", phone)
