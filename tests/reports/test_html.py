@@ -256,7 +256,7 @@ def test_ten_thousand_ops_are_sorted_searched_and_paged_with_one_page_in_the_doc
     assert column(page, 2) == ["op9990", "op9992", "op9994", "op9996", "op9998"]
     page.get_by_role("searchbox").fill("1x3x224")
     page.get_by_role("button", name="op4321").click()
-    expect(page.locator("#ops .details")).to_have_text("inputsfloat 1×3×224kernelFusedConv")
+    expect(page.locator("#ops .details dd:visible")).to_have_text(["float 1×3×224", "FusedConv"])
     page.get_by_role("searchbox").fill("absent")
     expect(status).to_have_text("No op matches")
 

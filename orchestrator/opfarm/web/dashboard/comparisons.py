@@ -36,7 +36,7 @@ def comparisons_page(visit: Visit, cursor: Text = None) -> Response:
     names = select(JobRow.id, JobRow.spec["baseline", "model", "name"].as_string())
     with visit.store.read() as session:
         found = session.execute(names.where(JobRow.id.in_([one.id for one in page.items])))
-        baselines = dict(found.all())
+        baselines: dict[str, str] = dict(found.all())
     rows = [
         ListedComparison(
             one, baselines[one.id], _without_ops(visit.store, one.id) if one.status == "succeeded" else None
