@@ -16,7 +16,9 @@ take_turns() { # SCRIPT...
     {
         for side in $sides; do run_side & done
         wait
-    } | { (give_turns) || { end_sides "$control" && false; }; } # Nobody else would wake a stopped side.
+    } | { (give_turns) || { end_sides "$control" && false; }; } || exit # Nobody else would wake a stopped side.
+    # A deadline or a stop ends the sides before this script, which must not then pass for a success.
+    [ ! -s "$control/reason" ]
 }
 
 run_side() {
