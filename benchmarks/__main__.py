@@ -18,7 +18,7 @@ NAMES = (
         "listing",
         "many_devices",
     ),
-    *("faults", "regressions", "comparisons", "layers"),
+    *("faults", "regressions", "comparisons", "layers", "first_night"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -89,4 +89,4 @@ def test_a_sound_litert_model_has_no_suspect(cli, model, arguments, tensors):
 def test_a_runtime_that_hides_its_layers_is_refused_before_a_job_exists(cli):
     program = next(executorch.FOLDER.glob("*.pte"))
     assert "cannot read the layers" in cli("run", program, "--layers", code=2).stderr
-    assert cli.json("job", "list")["jobs"] == []
+    assert cli.json("job", "list") == []
