@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ConfigDict, model_validator
 
 from opfarm_protocol.base import Message
-from opfarm_protocol.result import Measurements, OutputCheck
+from opfarm_protocol.result import Estimate, GenerationPhase, Measurements, Op, OutputCheck
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Metric:
     """For a change for the worse and for the better, where "higher" and "lower" will not do."""
     field_alias: str | None = None
     budget_alias: str | None = None
+    phase: GenerationPhase | None = None
+    """Set for a language model's metric: the phase that it measures."""
 
     @property
     def field(self) -> str:
@@ -40,6 +42,10 @@ class Metric:
     @property
     def budget_key(self) -> str:
         return self.budget_alias or self.key
+
+    def ops_of(self, measured: Measurements) -> list[Op]:
+        """Those that can explain a change in it. A language model's latency is a decode step."""
+        return [op for op in measured.ops if op.phase in (None, self.phase or "decode")]
 
     def is_worse(self, value: float, than: float) -> bool:
         return value > than if self.worse == "higher" else value < than
@@ -60,6 +66,10 @@ def lowest_similarity(outputs: Iterable[OutputCheck]) -> float | None:
     """NaN is as far from any answer as an output can be."""
     values = (-1.0 if output.verdict == "non_finite" else output.similarity for output in outputs)
     return min((value for value in values if value is not None), default=None)
+
+
+def _median(estimate: Estimate | None) -> float | None:
+    return estimate.median if estimate else None
 
 
 LATENCY = Metric(
@@ -89,6 +99,25 @@ _DECLARED = (
         words=("more output error", "less output error"),
     ),
     SIMILARITY,
+    Metric(
+        "first_token", "first token", "us",
+        lambda m: _median(m.generation.first_token_us) if m.generation else None,
+        worse="higher", least_change=0,  # A step in it is one in `prefill_rate` too.
+        assumed_noise=0.03, timed=True, phase="prefill", field_alias="first_token_us",
+        words=("slower to the first token", "faster to the first token"),
+    ),
+    Metric(
+        "prefill_rate", "prefill rate", "per_s",
+        lambda m: _median(m.generation.prefill_tokens_per_s) if m.generation else None,
+        worse="lower", least_change=0.03, assumed_noise=0.03, timed=True, phase="prefill",
+        words=("slower in prefill", "faster in prefill"), field_alias="prefill_tokens_per_s",
+    ),
+    Metric(
+        "decode_rate", "decode rate", "per_s",
+        lambda m: _median(m.generation.decode_tokens_per_s) if m.generation else None,
+        worse="lower", least_change=0.03, assumed_noise=0.03, timed=True, phase="decode",
+        words=("slower in decode", "faster in decode"), field_alias="decode_tokens_per_s",
+    ),
 )  # fmt: skip
 METRICS = {metric.key: metric for metric in _DECLARED}
 

@@ -15,6 +15,8 @@ RunnerKind = Literal["python", "native"]
 
 USUAL_TIMEOUT_S = 1800
 LONGEST_S = 10**7
+USUAL_PROMPT, USUAL_DECODE = 128, 32
+_MOST_TOKENS = 2**20
 
 
 @dataclass(eq=False, repr=False)
@@ -189,6 +191,17 @@ class JobOptions:
     fail_on_fallback: bool = _option(_SWITCH, "Fail if any op falls off the backend.", False)
     check_outputs: bool = _option(_SWITCH, "Compare the outputs with the CPU's. Default: on.", True)
     layers: bool = _option(_SWITCH, "Also read every layer's output, and name those that add error.", False)
+    prompt: int | None = _option(
+        _whole(1, _MOST_TOKENS),
+        f"Tokens that a language model prefills. Default: {USUAL_PROMPT}.",
+        measured=True,
+    )
+    decode: int | None = _option(
+        _whole(1, _MOST_TOKENS), f"Decode steps after the prompt. Default: {USUAL_DECODE}.", measured=True
+    )
+    depth: int | None = _option(
+        _whole(0, _MOST_TOKENS), "Tokens already in the cache before the prompt. Default: 0.", measured=True
+    )
 
 
 JOB_OPTIONS: dict[str, JobOption] = {

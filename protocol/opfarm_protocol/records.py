@@ -62,6 +62,18 @@ class Samples(Record):
     """Where the runner's own thread was at the end of these inferences."""
 
 
+class Generated(Record):
+    """One generation of a language model. Each of its decode steps is also among the samples."""
+
+    phase: Literal["warmup", "timed"]
+    prefill_ns: Nanoseconds
+    decode_ns: Nanoseconds
+    """Of all its steps."""
+    tokens: list[int]
+    """The id that prefill chose, and then each step's."""
+    cache_bytes: NonNegativeInt | None = None
+
+
 class OutputWritten(Record):
     name: str
     dtype: str
@@ -106,6 +118,7 @@ KINDS: dict[str, type[Record]] = {
     "partition": Placed,
     "first_inference": FirstInference,
     "samples": Samples,
+    "generation": Generated,
     "output": OutputWritten,
     "memory": Memory,
     "error": Failed,

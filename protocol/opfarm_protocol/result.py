@@ -11,6 +11,7 @@ from opfarm_protocol.spec import Level
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ErrorKind = Literal["spec", "model", "runtime", "device", "infrastructure", "timeout"]
+GenerationPhase = Literal["prefill", "decode"]
 
 LONG_FIELDS = (
     "ops",
@@ -84,6 +85,28 @@ class Latency(Message):
         return self.median or self.mean
 
 
+class Estimate(Message):
+    """The median over fresh processes. It takes three of them to give an interval."""
+
+    median: float
+    ci95: tuple[float, float] | None = None
+
+
+class Generation(Message):
+    """A language model's workload and figures. An imported profile leaves null what it does not hold."""
+
+    prompt_tokens: int | None = None
+    decode_tokens: int | None = None
+    depth: int | None = None
+    """The tokens that were in the cache before the prompt."""
+    tokens: list[int] = []
+    """The id that prefill chose, and then each decode step's."""
+    cache_bytes: int | None = None
+    first_token_us: Estimate | None = None
+    prefill_tokens_per_s: Estimate | None = None
+    decode_tokens_per_s: Estimate | None = None
+
+
 class LoadTimes(Message):
     cold: float | None = None
     warm: float | None = None
@@ -99,6 +122,12 @@ class Op(Message):
     cycles: float | None = None
     share: float | None = None
     details: dict[str, Any] = {}
+    phase: GenerationPhase | None = None
+    """Its time is then that of a whole prefill or of one decode step, and its share is of that phase."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.phase}: {self.name}" if self.phase else self.name
 
 
 class Partition(Message):
@@ -108,6 +137,7 @@ class Partition(Message):
     nodes: list[Node]
     opaque: bool = False
     """Compiled elsewhere, so its own nodes cannot be listed."""
+    phase: GenerationPhase | None = None
 
 
 class Phase(Message):
@@ -130,6 +160,7 @@ class Fallback(Message):
     splits_graph: bool | None = None
     """It lies between two partitions of the requested backend."""
     reason: str | None = None
+    phase: GenerationPhase | None = None
 
 
 class InputInfo(Message):
@@ -231,6 +262,8 @@ class Measurements(Message):
     runtime: RuntimeInfo
     level: LevelInfo = LevelInfo()
     latency_us: Latency | None = None
+    generation: Generation | None = None
+    """Of a language model. `latency_us` is then one decode step."""
     load_us: LoadTimes = LoadTimes()
     first_inference_us: float | None = None
     peak_memory_bytes: int | None = None

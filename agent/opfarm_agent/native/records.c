@@ -184,6 +184,17 @@ static void measured_field(const char *name, int64_t number) {
     }
 }
 
+void runner_record_generation(const char *phase, int64_t prefill_ns, int64_t decode_ns, const int64_t *tokens,
+                              size_t count, int64_t cache_bytes) {
+    begin("generation");
+    string_field("phase", phase);
+    number_field("prefill_ns", prefill_ns);
+    number_field("decode_ns", decode_ns);
+    numbers_field("tokens", tokens, count);
+    measured_field("cache_bytes", cache_bytes);
+    end();
+}
+
 void runner_record_memory(int64_t peak_memory_bytes, int64_t peak_dma_bytes) {
     begin("memory");
     measured_field("peak_memory_bytes", peak_memory_bytes);

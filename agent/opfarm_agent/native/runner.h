@@ -2,7 +2,7 @@
  *
  * A runner's main() calls, in this order:
  *   runner_start, runner_record_runtime, runner_record_loaded, runner_record_partition (any number of times),
- *   runner_measure, then, once the runtime has written its files, runner_record_done.
+ *   runner_measure or runner_generate, then, once the runtime has written its files, runner_record_done.
  * No function returns an error: a failure becomes an `error` record and exit code 1.
  */
 #ifndef OPFARM_RUNNER_H
@@ -71,6 +71,32 @@ void runner_measure(const runner_steps *steps);
 /* Writes output-<index>.bin and its record. `index` is the output's place in the model. */
 void runner_write_output(size_t index, const char *name, const char *dtype, const int64_t *shape, size_t rank,
                          const void *data, size_t size_bytes);
+
+/* Language models */
+
+typedef struct {
+    const int32_t *ids; /* `depth` of them for the cache, and then the prompt's */
+    size_t depth, prompt, decode;
+} runner_workload;
+
+/* `prefill` and `decode` are timed, and return the likeliest next id. The last two steps may be NULL. */
+typedef struct {
+    void *state;
+    void (*reset)(void *state, const int32_t *ids, size_t depth); /* leave exactly these in the cache */
+    int32_t (*prefill)(void *state, const int32_t *ids, size_t count);
+    int32_t (*decode)(void *state, int32_t id);
+    int64_t (*cache_bytes)(void *state); /* after each generation */
+    void (*write_outputs)(void *state);  /* with --outputs, after the first prefill: its last logits */
+} runner_generator;
+
+/* What --generate asks for, or NULL without it. */
+const runner_workload *runner_generation(void);
+/* Runs the warm-up and the timed generations, and records them and `memory`. */
+void runner_generate(const runner_generator *model);
+/* False during the warm-up. */
+bool runner_generation_is_timed(void);
+/* The first of the highest. `count` is at least 1. */
+int32_t runner_argmax(const float *logits, size_t count);
 
 /* Records */
 

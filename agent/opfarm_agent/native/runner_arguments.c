@@ -9,7 +9,7 @@
 static const runner_flag COMMON_FLAGS[] = {
     {"--model", 1},      {"--input", 4},          {"--threads", 1},   {"--warmup", 1},  {"--warmup-ms", 1},
     {"--iterations", 1}, {"--min-iterations", 1}, {"--budget-ms", 1}, {"--outputs", 0}, {"--profile", 0},
-    {NULL, 0},
+    {"--generate", 3},   {NULL, 0},
 };
 
 static char **words;

@@ -48,6 +48,8 @@ void runner_record_pinned(void);
 void runner_record_first_inference(int64_t time_ns);
 /* `turn` is 0 outside of turns. */
 void runner_record_samples(const char *phase, int64_t turn, const int64_t *times_ns, size_t count);
+void runner_record_generation(const char *phase, int64_t prefill_ns, int64_t decode_ns, const int64_t *tokens,
+                              size_t count, int64_t cache_bytes);
 void runner_record_output(const char *name, const char *dtype, const int64_t *shape, size_t rank,
                           const char *file);
 void runner_record_memory(int64_t peak_memory_bytes, int64_t peak_dma_bytes);

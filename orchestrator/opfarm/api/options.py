@@ -50,6 +50,9 @@ class RunOptions(TypedDict, total=False):
     fail_on_fallback: bool
     check_outputs: bool
     layers: bool
+    prompt: int | None
+    decode: int | None
+    depth: int | None
     reference: PathLike | None
     """The original model, or an `.npz` of the outputs that are expected."""
     samples: PathLike | None

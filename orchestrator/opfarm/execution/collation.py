@@ -7,6 +7,7 @@ from typing import get_args
 
 from opfarm.analysis.ceilings import describe_ceilings, name_cpus, usable_ceilings
 from opfarm.analysis.coverage import coverage_notices
+from opfarm.analysis.generation import in_phase, summarize_generation
 from opfarm.analysis.latency import summarize_latency
 from opfarm.analysis.outputs import output_notices
 from opfarm.errors import OpfarmError, RuntimeFailure, SpecError
@@ -19,7 +20,7 @@ from opfarm.runtimes.rounds import Round, Setup
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
 from opfarm_protocol.conditions import SPOILING_FLAGS
-from opfarm_protocol.records import FirstInference, Loaded, Memory, RuntimeOpened, Samples
+from opfarm_protocol.records import FirstInference, Generated, Loaded, Memory, RuntimeOpened, Samples
 from opfarm_protocol.result import (
     Baseline,
     InputInfo,
@@ -184,7 +185,16 @@ def _from_records(
             *empty_output_notices(spec.dims, spec.inputs, outputs),
         ],
     )
-    measured.warnings += coverage_notices(measured, breakdown.inference_times_us)
+    if spec.prompt and spec.decode:
+        measured.generation, notices = summarize_generation(
+            [done.records(files, Generated) for done in timed],
+            prompt=spec.prompt,
+            decode=spec.decode,
+            depth=spec.depth or 0,
+        )
+        measured.warnings += notices
+    of_latency = in_phase(measured, "decode") if measured.generation else measured
+    measured.warnings += coverage_notices(of_latency, breakdown.inference_times_us)
     return measured
 
 

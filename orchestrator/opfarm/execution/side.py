@@ -21,6 +21,7 @@ from opfarm.execution.context import SUSTAINED, Account, AttemptContext, Pause
 from opfarm.execution.held_device import AttemptDevice
 from opfarm.execution.output_rounds import run_output_rounds
 from opfarm.runtimes.base import Driver
+from opfarm.runtimes.generation import in_generations
 from opfarm.runtimes.rounds import CONDITIONS, Command, Loop, Round
 from opfarm.store.database import Store
 from opfarm.units import format_us
@@ -73,13 +74,18 @@ class AttemptSide:
     def next_command(self, earlier: Sequence[pacing.RoundSet]) -> Command | None:
         """What the next round would run. None if it has been run."""
         name = pacing.round_name(earlier)
-        loop = pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us(), shared=True)
+        loop = in_generations(
+            self.spec,
+            pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us(), shared=True),
+        )
         with blaming(self.device.prefix):
             return self.device.command_of(name, lambda: self._driver.timed(name, loop))
 
     def timed(self, earlier: Sequence[pacing.RoundSet], pause: Pause) -> TimedRound:
         """Run the next round, unless the journal has it."""
-        loop = pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
+        loop = in_generations(
+            self.spec, pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
+        )
         done, cost_s = self._run(pacing.round_name(earlier), loop)
         self._timed.append(done)
         firsts = done.records(self.device.files, FirstInference)
@@ -106,7 +112,8 @@ class AttemptSide:
 
     def profile(self, store: Store) -> None:
         with blaming(self.device.prefix):
-            self._driver.profile(pacing.profiled_loop(self.spec, self._last_median_us()))
+            loop = pacing.profiled_loop(self.spec, self._last_median_us())
+            self._driver.profile(Loop(iterations=1, min_iterations=1) if self.spec.prompt else loop)
             run_output_rounds(self._driver, self._timed[0], store, self._context.log)
 
     def sustain(self, duration_s: float) -> None:
@@ -114,7 +121,8 @@ class AttemptSide:
         while spent_s < duration_s:
             number += 1
             budget_ms = round(1000 * (duration_s - spent_s))
-            loop = Loop(iterations=_SUSTAINED_ITERATIONS, min_iterations=1, budget_ms=budget_ms)
+            most = max(1, _SUSTAINED_ITERATIONS // (self.spec.decode or 1))
+            loop = Loop(iterations=most, min_iterations=1, budget_ms=budget_ms)
             done, cost_s = self._run(f"{SUSTAINED}{number}", loop)
             times_us = _samples(done.records(self.device.files, Samples))[1]
             # After an adoption the host has seen only the end of the round, so the samples tell better.
@@ -158,13 +166,13 @@ class AttemptSide:
         self, batches: Sequence[Samples], number: int, trace: RoundConditions, pause: Pause
     ) -> RoundInfo:
         warmup, times_us, cpus = _samples(batches)
-        drift, during = drift_of(times_us), merge_readings(trace.readings)
+        drift, during = drift_of(_whole_runs(times_us, self.spec.decode or 1)), merge_readings(trace.readings)
         flags: list[Flag | None] = ["throttled" if during.throttled else None, drift.flag if drift else None]
         return RoundInfo(
             number=number,
             median_us=median(times_us) if times_us else None,
             flags=[*filter(None, flags), *pause.unmet],
-            warmup=self.spec.warmup if self._driver.setup.command else warmup,
+            warmup=self.spec.warmup if self._driver.setup.command else warmup // (self.spec.decode or 1),
             drift=drift.ratio if drift else None,
             waited_s=sum(pause.waited_s.values()),
             battery_percent=pause.battery_percent,
@@ -189,3 +197,10 @@ def _samples(batches: Sequence[Samples]) -> tuple[int, list[float], list[int]]:
     timed = [time / 1000 for batch in batches if batch.phase == "timed" for time in batch.times_ns]
     cpus = {cpu for batch in batches if batch.phase == "timed" for cpu in batch.cpus}
     return sum(len(batch.times_ns) for batch in batches) - len(timed), timed, sorted(cpus)
+
+
+def _whole_runs(times_us: list[float], steps: int) -> list[float]:
+    """Decode steps slow down as the cache grows, so only whole generations can show a drift."""
+    return (
+        times_us if steps == 1 else [sum(times_us[at : at + steps]) for at in range(0, len(times_us), steps)]
+    )

@@ -66,6 +66,16 @@ class ModelOutline:
 
 
 @dataclass(frozen=True)
+class LanguageModel:
+    vocabulary: int
+    context: int | None
+    """The most tokens that it takes, where its files tell."""
+    cache_bytes_per_token: int
+    state_bytes: int = 0
+    """Of the state that does not grow, such as a convolution's."""
+
+
+@dataclass(frozen=True)
 class ModelDescription:
     files: dict[str, Path]
     """The file to load, then those it refers to, each under its path relative to the model's folder."""
@@ -73,3 +83,5 @@ class ModelDescription:
     backend: str
     """What it was compiled for, else its runtime's CPU backend."""
     warnings: list[Notice] = field(default_factory=list)
+    language: LanguageModel | None = None
+    """If set, the job is a generation, and `inputs` go unused."""

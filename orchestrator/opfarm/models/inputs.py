@@ -41,7 +41,7 @@ def settle_inputs(
     seed: int,
     files: FileStore,
 ) -> Inputs:
-    arrays = _read_all(given, slots)
+    arrays = read_given(given, slots)
     slots = [slot for slot in slots if slot.required or slot.name in arrays]
     for slot in slots:
         if slot.sequence and slot.name in arrays:
@@ -143,7 +143,7 @@ def _converted(array: Array, slot: InputSlot, warnings: list[Notice]) -> Array:
     )
 
 
-def _read_all(given: Sequence[GivenInput], slots: Sequence[InputSlot]) -> dict[str, Array]:
+def read_given(given: Sequence[GivenInput], slots: Sequence[InputSlot]) -> dict[str, Array]:
     names = [slot.name for slot in slots]
     required = [slot.name for slot in slots if slot.required]
     arrays: dict[str, Array] = {}

@@ -49,6 +49,8 @@ class Request:
     """A folder for files derived from the model."""
     backend: str | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    generates: bool = False
+    """`--prompt`, `--decode` or `--depth` was given."""
 
 
 class HeldDevice(Protocol):
@@ -157,6 +159,10 @@ class Runtime(ABC):
     @abstractmethod
     def describe(self, request: Request) -> ModelDescription:
         """Read the model, and refuse a backend or an option that cannot work. Loads no runtime."""
+
+    def model_in(self, folder: Path) -> Path | None:
+        """The file to load, if this is a language model's folder as its exporter writes it."""
+        return None
 
     def outline(self, request: Request) -> ModelOutline:
         """What the model file says of itself, even while the files that it refers to are missing."""

@@ -1,5 +1,6 @@
 """Turns what a user asks for into a job spec, refusing at once whatever cannot work."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
@@ -11,10 +12,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from opfarm.errors import SpecError
-from opfarm.models.description import InputSlot, read_head
+from opfarm.models.description import InputSlot, LanguageModel, read_head
+from opfarm.models.generation import settle_workload
 from opfarm.models.inputs import GivenInput, Inputs, read_arrays, settle_inputs
 from opfarm.runtimes.base import Request
-from opfarm.runtimes.registry import runtime_for, runtime_named
+from opfarm.runtimes.registry import all_runtimes, runtime_for
 from opfarm.scheduling.spec_inputs import (
     about,
     as_given,
@@ -78,8 +80,6 @@ def build_spec(request: RunRequest, files: FileStore, lead: JobSpec | None = Non
         _expect_outputs(spec, request.reference, files)
     else:
         spec = _build_with_reference(request, request.reference, files, lead)
-    if spec.layers:
-        runtime_named(spec.runtime).check_layers(spec, files)
     return spec
 
 
@@ -122,31 +122,74 @@ def _build_model(
     request: RunRequest, files: FileStore, lead: JobSpec | None, *, same_inputs: bool = False
 ) -> JobSpec:
     timeout_s = _timeout_s(request)
-    runtime = runtime_for(request.model, request.runtime, request.backend)
+    path = _model_file(request.model)
+    runtime = runtime_for(path, request.runtime, request.backend)
+    generates = path != request.model or (request.prompt, request.decode, request.depth) != (None,) * 3
     with files.scratch() as scratch:
-        described = runtime.describe(Request(request.model, Path(scratch), request.backend, request.options))
-        if lead:
-            inputs, samples = _inputs_of(lead, described.inputs, request, files, generated_too=same_inputs)
+        described = runtime.describe(
+            Request(path, Path(scratch), request.backend, request.options, generates)
+        )
+        if described.language:
+            settled = _generation(described.language, request, files, lead)
+        elif generates:
+            raise SpecError(
+                f"opfarm cannot generate tokens with {runtime.title}.",
+                "Leave --prompt, --decode and --depth out, or give its own runner's log to `opfarm import`.",
+            )
         else:
-            inputs, samples = _own_inputs(described.inputs, request, files)
-        stored = [files.add(path, name) for name, path in described.files.items()]
-    unchanged = next(iter(described.files.values())) == request.model
-    model = ModelSpec(
-        name=shown_name(request.model),
-        sha256=(stored[0] if unchanged else files.add(request.model, "model")).sha256,
-        files=stored,
-    )
-    settled = {
-        "model": model,
+            if lead:
+                inputs, samples = _inputs_of(
+                    lead, described.inputs, request, files, generated_too=same_inputs
+                )
+            else:
+                inputs, samples = _own_inputs(described.inputs, request, files)
+            settled = {
+                "dims": inputs.dims,
+                "inputs": inputs.specs,
+                "samples": samples,
+                "warnings": inputs.warnings,
+            }
+        stored = [files.add(file, name) for name, file in described.files.items()]
+    unchanged = next(iter(described.files.values())) == path
+    settled |= {
+        "model": ModelSpec(
+            name=shown_name(request.model if request.model.name else request.model.resolve()),
+            sha256=(stored[0] if unchanged else files.add(path, "model")).sha256,
+            files=stored,
+        ),
         "runtime": runtime.name,
         "backend": described.backend,
         "timeout_s": timeout_s,
-        "dims": inputs.dims,
-        "inputs": inputs.specs,
-        "samples": samples,
-        "warnings": [*described.warnings, *inputs.warnings],
+        "warnings": [*described.warnings, *settled.get("warnings", ())],
     }
     return JobSpec.model_validate(checked_options(request) | settled)
+
+
+def _model_file(given: Path) -> Path:
+    if not os.path.isdir(given):
+        return given
+    return next(filter(None, (runtime.model_in(given) for runtime in all_runtimes())), given)
+
+
+def _generation(
+    model: LanguageModel, request: RunRequest, files: FileStore, lead: JobSpec | None
+) -> dict[str, Any]:
+    """The fields of its spec. It takes only the user's own ids from `lead`, since its counts may differ."""
+    unfit = {"--reference": request.reference, "--samples": request.samples, "--layers": request.layers}
+    if flag := next((flag for flag, value in (unfit | {"--dim": request.dims}).items() if value), None):
+        raise SpecError(
+            f"{flag} does not apply to a language model's generation.",
+            "Leave it out. `opfarm compare` says at which token two models part.",
+        )
+    if request.runner == "python":
+        raise SpecError("Only the native runner generates tokens.", "Leave --runner out.")
+    given = request.inputs
+    if lead and not given:
+        slots = [InputSlot(own.name, own.dtype, tuple(own.shape)) for own in lead.inputs if not own.generated]
+        given = as_given(paired_slots(slots, lead.inputs), files)
+    work = settle_workload(model, shown_name(request.model), request, given, files)
+    counts = {"prompt": work.prompt, "decode": work.decode, "depth": work.depth}
+    return counts | {"inputs": [work.ids], "cache_bytes": work.cache_bytes}
 
 
 def _own_inputs(

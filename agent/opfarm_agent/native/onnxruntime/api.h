@@ -42,6 +42,7 @@ typedef void ort_logger(void *, int severity, text category, text id, text locat
     F(82, status, CreateValue, const handle *, size_t, int, handle *)                                       \
     F(95, void, ReleaseSession, handle)                                                                     \
     F(96, void, ReleaseValue, handle)                                                                       \
+    F(99, void, ReleaseTensorTypeAndShapeInfo, handle)                                                      \
     F(110, status, SessionEndProfiling, handle, handle, text *)                                             \
     F(124, status, AddFreeDimensionOverrideByName, handle, text, int64_t)                                   \
     F(127, status, GetStringTensorElementLength, handle, size_t, size_t *)                                  \
@@ -98,5 +99,7 @@ void ort_append_provider(handle session_options);
 
 handle ort_input_value(const runner_input *input);
 void ort_write_value(size_t index, text name, handle value);
+
+void ort_generate(handle session, const runner_workload *work);
 
 #endif

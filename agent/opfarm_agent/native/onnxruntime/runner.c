@@ -12,7 +12,8 @@ enum { VERBOSE = 0, WARNING = 2, FATAL = 4 };
 static const runner_flag FLAGS[] = {
     {"--library", 1},         {"--require", 1},        {"--provider", 1},  {"--provider-library", 1},
     {"--provider-option", 2}, {"--session-option", 2}, {"--dim", 2},       {"--optimization", 1},
-    {"--log-severity", 1},    {"--log-everything", 0}, {"--load-only", 0}, {NULL, 0},
+    {"--log-severity", 1},    {"--log-everything", 0}, {"--load-only", 0}, {"--feed", 4},
+    {"--state", 4},           {"--shared-state", 4},   {"--logits", 1},    {NULL, 0},
 };
 
 typedef struct {
@@ -143,7 +144,11 @@ int main(int argc, char **argv) {
     ort_append_provider(options);
     handle session = load(arguments->model, options);
     if (ort.version >= PLACEMENT_API) record_placement(session);
-    if (!runner_has("--load-only")) measure(session, arguments);
+    if (runner_generation()) {
+        ort_generate(session, runner_generation());
+    } else if (!runner_has("--load-only")) {
+        measure(session, arguments);
+    }
     if (arguments->profile) end_profile(session);
     ORT(ReleaseSession)(session); /* QNN's files are whole only after this. */
     runner_record_done();

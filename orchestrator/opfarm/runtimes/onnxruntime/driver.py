@@ -8,6 +8,10 @@ from opfarm.bundles.bundle import SYSTEM, Bundle, BundleFile
 from opfarm.bundles.linking import check_loadable, with_dependencies
 from opfarm.errors import OpfarmError, RuntimeFailure
 from opfarm.runtimes.base import Driver, HeldDevice
+from opfarm.runtimes.generation import generation_arguments
+from opfarm.runtimes.onnxruntime import onnx_file
+from opfarm.runtimes.onnxruntime.decoder import plan_decoder
+from opfarm.runtimes.onnxruntime.decoder_config import GENAI_CONFIG, DecoderConfig, read_genai_config
 from opfarm.runtimes.onnxruntime.options import OPTIMIZATION_LEVELS, provider_of, split_options
 from opfarm.runtimes.onnxruntime.profile import read_ort_profile
 from opfarm.runtimes.onnxruntime.round_files import ORT_PROFILE, backends_used
@@ -56,17 +60,21 @@ class OnnxDriver(Driver):
         self._library = LIBRARY.removeprefix("lib/")
         if bundle.name != SYSTEM:
             self._stage_libraries()
-        runner, self._launch = stage_runner(spec.runner, bundle, device)
+        runner, self._launch = stage_runner("native" if spec.prompt else spec.runner, bundle, device)
         self.model = f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"
         self._inputs = self.staged_inputs(spec.inputs)
         self.setup = Setup(runtime=RuntimeInfo(name=spec.runtime, runner=runner, options=dict(spec.options)))
+        self._plan = self._plan_generation() if spec.prompt else []
 
     def timed(self, name: str, loop: Loop) -> Round:
-        return self.proven(self.device.run(name, "timed", self.command(self.model, loop.arguments())))
+        command = self.command(self.model, [*loop.arguments(), *self._generation()])
+        return self.proven(self.device.run(name, "timed", command))
 
     def profile(self, loop: Loop) -> None:
         if self.wants_profile():
-            command = self.command(self.model, [*loop.arguments(), "--profile"])
+            command = self.command(
+                self.model, [*loop.arguments(), *self._generation(short=True), "--profile"]
+            )
             self.proven(self.device.run("profile", "profile", command))
 
     @property
@@ -74,7 +82,7 @@ class OnnxDriver(Driver):
         return self.provider is not None
 
     def infer(self, name: str, inputs: Sequence[InputSpec], *, plain: bool) -> None:
-        words = self.staged_inputs(inputs)
+        words = [*self.staged_inputs(inputs), *self._generation(short=True)]
         if plain:
             # Barely optimized, so that a quantized model's reference is its exact arithmetic.
             self.device.run(name, "reference", self._on_cpu(self.model, words, optimization="1"))
@@ -168,6 +176,17 @@ class OnnxDriver(Driver):
     def provider_files(self) -> list[BundleFile]:
         """What the provider needs besides the runtime, in a folder of its own."""
         return []
+
+    def _plan_generation(self) -> list[str]:
+        spec, files = self.spec, self.device.files
+        paths = {file.name: files.path(file.sha256) for file in spec.model.files}
+        config = read_genai_config(paths[GENAI_CONFIG]) if GENAI_CONFIG in paths else DecoderConfig()
+        plan = plan_decoder(onnx_file.load(paths[spec.model.files[0].name]), config, spec.model.name)
+        self.setup.runtime.options["cache"] = "shared" if plan.shares_cache else "copied"
+        return plan.arguments(sum(filter(None, (spec.depth, spec.prompt, spec.decode))))
+
+    def _generation(self, *, short: bool = False) -> list[str]:
+        return [*generation_arguments(self.spec, profiled=short), *self._plan]
 
     def _stage_libraries(self) -> None:
         core = self.bundle.find(LIBRARY)

@@ -5,6 +5,7 @@ from math import isclose
 from statistics import fmean
 
 from opfarm.analysis.breakdown import Breakdown
+from opfarm.analysis.generation import join_phases
 from opfarm.analysis.latency import summarize_latency
 from opfarm.errors import SpecError
 from opfarm.formats.source import Source
@@ -12,6 +13,7 @@ from opfarm.importing.format import Format, ImportedProfile, measurements_of
 from opfarm.runtimes.onnxruntime import perf_test
 from opfarm.runtimes.onnxruntime.collation.breakdown import collate_onnxruntime
 from opfarm.runtimes.onnxruntime.collation.names import QNN_DEFAULT_BACKEND, main_backend
+from opfarm.runtimes.onnxruntime.decode_profile import find_decode_loop
 from opfarm.runtimes.onnxruntime.profile import UNKNOWN_PROVIDER, is_ort_profile, read_ort_profile
 from opfarm.runtimes.qnn import viewer_text
 from opfarm.runtimes.qnn.profile import ACCELERATOR, QnnProfile, read_qnn_csv
@@ -45,7 +47,15 @@ def _load(files: Mapping[str, Source]) -> ImportedProfile:
         raise files[QNN_CSV].error(
             "holds no whole inference, only loading", "Run the model with profiling on."
         )
-    breakdown = collate_onnxruntime(backend=None, profile=profile, qnn=qnn, qhas=qhas)
+    loop = find_decode_loop(files[PROFILE], profile) if profile and len(files) == 1 else None
+    if loop:
+        phases = loop.phases.items()
+        breakdown = join_phases(
+            {name: collate_onnxruntime(backend=None, profile=own) for name, own in phases}
+        )
+        breakdown.warnings += loop.notices
+    else:
+        breakdown = collate_onnxruntime(backend=None, profile=profile, qnn=qnn, qhas=qhas)
     if qnn and qhas and breakdown.accelerator["qhas"][0]["partition"] is None:
         raise _unrelated(files[QHAS], files[QNN_CSV], "they have no op in common")
     backend = main_backend(breakdown.partitions) if breakdown.partitions else None
@@ -54,6 +64,9 @@ def _load(files: Mapping[str, Source]) -> ImportedProfile:
     runtime.emulated = bool(qnn and qnn.from_emulator)
     measurements = measurements_of(breakdown, runtime)
     measurements.load_us.cold = profile.load_us if profile else None
+    if loop and profile:
+        measurements.generation = loop.generation
+        measurements.first_inference_us = profile.inference_times_us[0]
     measurements.warnings += _caveats(files, breakdown, qnn)
     model_name = _add_perf_test(measurements, files)
     return ImportedProfile(measurements, model_name)

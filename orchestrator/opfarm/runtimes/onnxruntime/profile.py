@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +31,7 @@ _LOAD_EVENTS = frozenset(
     | {"model_loading_from_saved_proto", "session_initialization"}
 )
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+_LOOKUPS = frozenset({"Gather", "GatherBlockQuantized"})
 _CATEGORY = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _decode_shapes = msgspec.json.Decoder(list[dict[str, list[float]]]).decode
 
@@ -68,6 +70,8 @@ class OrtProfile:
     """Each call of a compiled partition, in order: the inference, the partition and its time."""
     timed_on_gpu: set[OrtKernel] = field(default_factory=set)
     """Their times are those of the GPU kernels that they launched."""
+    tokens: dict[int, int] = field(default_factory=dict)
+    """By inference, the length of the one row of ids that it looked up in a table, if it did."""
     load_us: float | None = None
     whole: bool = True
     warnings: list[Notice] = field(default_factory=list)
@@ -82,9 +86,10 @@ def is_ort_profile(source: Source) -> bool:
     return bool(ARRAY_START.search(source.opening) and _CATEGORY.search(source.opening))
 
 
-def read_ort_profile(source: Source) -> OrtProfile:
+def read_ort_profile(source: Source, only: Container[int] | None = None) -> OrtProfile:
+    """With `only`, as if it held just the inferences with those numbers, from 0."""
     events = EventStream(source)
-    folding = _Folding(source)
+    folding = _Folding(source, only)
     for batch in events:
         if events.count > MAX_EVENTS:
             raise source.error(
@@ -128,8 +133,11 @@ def _launch_time_notices(profile: OrtProfile) -> list[Notice]:
 class _Folding:
     """An event is written when it ends, so a node follows those that ran inside it, and `model_run` all."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, only: Container[int] | None) -> None:
         self.source = source
+        self.only = only
+        self.inferences_seen = 0
+        self.embeddings: set[OrtKernel] = set()
         self.profile = OrtProfile(source.name)
         self.open_calls: dict[float | str, list[_Call]] = {}
         self.truncated = False
@@ -143,6 +151,8 @@ class _Folding:
 
     def add(self, events: list[TraceEvent]) -> None:
         for event in events:
+            if self.only is not None and self._is_left_out(event, self.only):
+                continue
             if event.name.endswith(_KERNEL):
                 self._add_call(event)
                 self.last_node = event
@@ -159,11 +169,22 @@ class _Folding:
             elif event.name in _LOAD_EVENTS:
                 self.profile.load_us = (self.profile.load_us or 0) + event.dur
 
+    def _is_left_out(self, event: TraceEvent, only: Container[int]) -> bool:
+        left_out = self.inferences_seen not in only and event.name not in _LOAD_EVENTS
+        self.inferences_seen += event.name == "model_run"
+        return left_out
+
     def _add_call(self, event: TraceEvent) -> None:
         args = event.args or Args()
         kernel = self.kernels.get((event.name, args.op_name, args.node_index)) or self._new_kernel(
             event, args
         )
+        if (
+            self.embeddings
+            and kernel in self.embeddings
+            and (count := _ids_in(_shapes(args.input_type_shape)))
+        ):
+            self.profile.tokens.setdefault(len(self.profile.inference_times_us), count)
         calls = self.open_calls.get(event.tid)
         if calls is None:
             calls = self.open_calls[event.tid] = []
@@ -277,6 +298,8 @@ class _Folding:
             _shapes(args.output_type_shape),
             int(number) if compiled else None,
         )
+        if kernel.type in _LOOKUPS and _ids_in(kernel.inputs):
+            self.embeddings.add(kernel)
         return kernel
 
     def _new_node(self, path: _Path, inference: int) -> ProfiledNode:
@@ -308,6 +331,17 @@ def _own_times(calls: list[_Call]) -> dict[_Path, float]:
             for inner, time in inside.items():
                 times[inner] = times.get(inner, 0.0) + time
     return times
+
+
+def _ids_in(inputs: list[dict[str, Any]]) -> int | None:
+    """Of a lookup's inputs: a table of weights, and one row of ids."""
+    match inputs:
+        case [{"dtype": table, "shape": [_, _]}, {"shape": [1, int(count)]}, *_] if table not in (
+            "int64",
+            "bool",
+        ):
+            return count
+    return None
 
 
 def _shapes(raw: msgspec.Raw) -> list[dict[str, Any]]:

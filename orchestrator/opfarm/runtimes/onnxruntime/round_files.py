@@ -2,11 +2,15 @@
 
 import shlex
 from collections.abc import Sequence
+from functools import partial
 
 from opfarm.analysis.breakdown import Breakdown
+from opfarm.analysis.generation import join_phases
 from opfarm.errors import SpecError
+from opfarm.runtimes.generation import profiled_steps
 from opfarm.runtimes.onnxruntime import onnx_file
 from opfarm.runtimes.onnxruntime.collation.breakdown import collate_onnxruntime
+from opfarm.runtimes.onnxruntime.decode_profile import last_generation
 from opfarm.runtimes.onnxruntime.profile import OrtProfile, read_ort_profile
 from opfarm.runtimes.onnxruntime.qnn_log import read_compose_times, read_refusals
 from opfarm.runtimes.qnn import viewer
@@ -44,14 +48,20 @@ def collate_rounds(spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> 
     qnn = profiled.source(files, QNN_CSV) if profiled else None
     qnn_load = named[COMPILE].source(files, QNN_CSV) if COMPILE in named else None
     verbose_log = named[EXPLAIN].log(files) if EXPLAIN in named else ""
-    warnings: list[Notice] = []
-    breakdown = collate_onnxruntime(
+    collate = partial(
+        collate_onnxruntime,
         backend=spec.backend,
+        placed=placing.records(files, Placed) if placing else (),
+        model_nodes=onnx_file.nodes(onnx_file.load(files.path(spec.model.files[0].sha256))),
+    )
+    if spec.prompt and profile:
+        phases = last_generation(profile, profiled_steps(spec))
+        return join_phases({phase: collate(profile=own) for phase, own in phases.items()})
+    warnings: list[Notice] = []
+    breakdown = collate(
         profile=read_ort_profile(profile) if profile else None,
         qnn=read_qnn_csv(qnn) if qnn else None,
         qnn_load=read_qnn_csv(qnn_load) if qnn_load else None,
-        placed=placing.records(files, Placed) if placing else (),
-        model_nodes=onnx_file.nodes(onnx_file.load(files.path(spec.model.files[0].sha256))),
         refusals=read_refusals(verbose_log),
         compose_us=read_compose_times(verbose_log),
         qhas=_summaries(rounds, files, warnings),

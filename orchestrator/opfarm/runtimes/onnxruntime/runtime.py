@@ -31,7 +31,7 @@ from opfarm_protocol.spec import JobSpec
 
 RECIPE = Recipe(
     "onnxruntime",
-    ("onnxruntime/api.c", "onnxruntime/providers.c", "onnxruntime/runner.c", "onnxruntime/values.c"),
+    tuple(f"onnxruntime/{name}.c" for name in ("api", "generation", "providers", "runner", "values")),
 )
 _ANDROID_VERSION = "1.29.0"
 _ANDROID_QNN_VERSION = "2.42.0"  # The one that this AAR's POM asks for.
@@ -81,7 +81,7 @@ class OnnxRuntime(Runtime):
 
     def describe(self, request: Request) -> ModelDescription:
         from opfarm.models.description import read_head
-        from opfarm.runtimes.onnxruntime import data_flow, onnx_file, ort_file
+        from opfarm.runtimes.onnxruntime import data_flow, decoder, decoder_config, onnx_file, ort_file
 
         model = onnx_file.load(request.path)
         is_ort = ort_file.is_ort(read_head(request.path))
@@ -103,9 +103,23 @@ class OnnxRuntime(Runtime):
         name = "model.ort" if is_ort else "model.onnx"
         while name in companions:
             name = f"_{name}"
+        if request.generates:
+            config = decoder_config.config_beside(request.path)
+            plan = decoder.plan_decoder(model, config, request.path.name)
+            if is_qnn(backend):
+                raise decoder_config.fixed_window(
+                    f"{backend} needs fixed shapes, but this model's cache grows."
+                )
+            companions |= decoder_config.files_beside(request.path)
+            return ModelDescription({name: path, **companions}, [], backend, language=plan.language)
         whole = ort_file.load_outline(request.path, subgraphs=True) if is_ort else model
         slots = data_flow.mark_inputs(onnx_file.input_slots(model), whole)
-        return ModelDescription({name: path, **companions}, slots, backend)
+        return ModelDescription({name: path, **companions}, slots, backend, decoder.decoder_hints(model))
+
+    def model_in(self, folder: Path) -> Path | None:
+        from opfarm.runtimes.onnxruntime.decoder_config import decoder_in
+
+        return decoder_in(folder)
 
     def outline(self, request: Request) -> ModelOutline:
         from opfarm.runtimes.onnxruntime import onnx_file
