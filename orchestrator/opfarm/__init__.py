@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from opfarm.analysis.comparison.model import Comparison
+    from opfarm.analysis.comparison.table import SideTable
     from opfarm.analysis.regressions import Regression, find_regressions
     from opfarm.api.comparisons import JobFailed
     from opfarm.api.farm import Farm
     from opfarm.errors import DeadlineExceeded, Forbidden, NotFound, OpfarmError
     from opfarm.fleet.device import Device
+    from opfarm.reports.records import to_dataframe
     from opfarm.scheduling.waiting import Update
     from opfarm.sweeps.report import SweepReport
     from opfarm_protocol.result import Result
@@ -25,9 +27,11 @@ __all__ = [
     "OpfarmError",
     "Regression",
     "Result",
+    "SideTable",
     "SweepReport",
     "Update",
     "find_regressions",
+    "to_dataframe",
 ]
 
 _MODULES = {
@@ -41,9 +45,11 @@ _MODULES = {
     "OpfarmError": "opfarm.errors",
     "Regression": "opfarm.analysis.regressions",
     "Result": "opfarm_protocol.result",
+    "SideTable": "opfarm.analysis.comparison.table",
     "SweepReport": "opfarm.sweeps.report",
     "Update": "opfarm.scheduling.waiting",
     "find_regressions": "opfarm.analysis.regressions",
+    "to_dataframe": "opfarm.reports.records",
 }
 
 

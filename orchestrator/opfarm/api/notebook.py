@@ -23,6 +23,7 @@ _ONE: dict[str, _Drawing] = {
     _BUNDLE: ("farm", lambda m, it: m.render_bundle(it)),
     _SWEEP: ("sweeps", lambda m, it: m.render_sweeps([it])),
     "opfarm.analysis.comparison.model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
+    "opfarm.analysis.comparison.table.SideTable": ("side_table", lambda m, it: m.render_side_table(it)),
     "opfarm.api.operations.jobs.Logs": ("lists", lambda m, it: m.render_logs(it.events, it.runners)),
     "opfarm.service.control.FarmStatus": ("farm", lambda m, it: m.render_status(it)),
     "opfarm.sweeps.history.queries.History": ("sweeps", lambda m, it: m.render_history(it)),

@@ -1,7 +1,9 @@
 """`opfarm compare`."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -19,6 +21,10 @@ from opfarm.cli.output import (
 from opfarm.cli.parameters import pairs_option
 from opfarm.cli.run_options import run_options
 from opfarm_protocol.options import VARYING
+
+if TYPE_CHECKING:
+    from opfarm.analysis.comparison.model import Comparison
+    from opfarm.analysis.comparison.table import SideRow
 
 _EXIT_CODES = {
     "passed": 0,
@@ -38,9 +44,14 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
 
 
 @click.command()
-@click.argument("a", type=click.Path())
-@click.argument("b", type=click.Path(), required=False)
-@pairs_option("--vary", "vary", "KEY=A,B", f"What differs: {', '.join(VARYING)}, dim.NAME, option.KEY.")
+@click.argument("sides", nargs=-1, type=click.Path(), metavar="A [B [C ...]]")
+@pairs_option("--vary", "vary", "KEY=A,B,...", f"What differs: {', '.join(VARYING)}, dim.NAME, option.KEY.")
+@pairs_option(
+    "--across",
+    "across",
+    "KEY=A,B,...",
+    "Repeat for each value of device, model (or a glob), or a key of --vary.",
+)
 @click.option(
     "--margin",
     default="2%",
@@ -61,16 +72,18 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
     metavar="COSINE",
     help="Exit with 3 if an output of B has a lower cosine to A's, and with 4 if they cannot be compared.",
 )
-@click.option("-o", "--output", type=click.Path(), metavar="FILE.html", help="Also write a one-file report.")
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="FILE", help="Also write a report: .html, .md or .csv."
+)
 @run_options
 @json_option
 @click.pass_context
 def compare(
     context: click.Context,
     /,
-    a: str,
-    b: str | None,
+    sides: tuple[str, ...],
     vary: dict[str, str],
+    across: dict[str, str],
     margin: float,
     fail_above: float | None,
     min_similarity: float | None,
@@ -83,32 +96,41 @@ def compare(
     A and B are job ids or model files. With a file among them, both run in interleaved rounds on one
     device, and Ctrl-C cancels that. The id of such a job alone shows its comparison again.
 
+    With more than two sides, or with --across, the answer is a table. Each side is judged against the first.
+
     \b
     Example:
       opfarm compare old.onnx new.onnx --device rb3 --fail-above 3%
       opfarm compare model.onnx --vary bundle=old,new
+      opfarm compare fp32.onnx int8.onnx w4.onnx --across dim.sequence_length=16,128,512
+      opfarm compare model.onnx --vary threads=1,2,4,8 --across device=s24,rb3
       opfarm compare 4f2a91c0 b7e3d215
     """
-    from opfarm.api.comparisons import JobFailed
-    from opfarm.reports.exports.files import check_page_name
+    from opfarm.analysis.comparison.table import SideTable
+    from opfarm.api.comparisons import JobFailed, makes_a_table
+    from opfarm.reports.exports.files import check_report_name
     from opfarm.reports.terminal.comparison import render_comparison
     from opfarm.reports.terminal.progress import ProgressDisplay
+    from opfarm.reports.terminal.side_table import render_side_table
 
+    if not sides and "model" not in across:
+        raise click.UsageError("Missing argument 'A'. Name a model file or a job, or give --across model=...")
     if output is not None:
-        check_page_name(output)
+        check_report_name(output)
     farm = open_farm()
     given = {
         name: value
         for name, value in options.items()
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
-    variation = {key: values.split(",") for key, values in vary.items()}
+    varied, crossed = ({key: _values(text) for key, text in pairs.items()} for pairs in (vary, across))
+    made: Comparison | SideTable
     try:
-        with ProgressDisplay(several=False) as display:
+        with ProgressDisplay(several=makes_a_table(len(sides), varied, crossed)) as display:
             made = farm.compare(
-                a,
-                b,
-                vary=variation,
+                *sides,
+                vary=varied,
+                across=crossed,
                 margin=margin,
                 fail_above=fail_above,
                 min_similarity=min_similarity,
@@ -120,6 +142,18 @@ def compare(
         context.exit(EXIT_FAILED)
     if output is not None:
         note(f"Wrote {farm.export(made, output)}.")
-    show(made, as_json, lambda: render_comparison(made))
-    codes = [_EXIT_CODES[gate.verdict] for gate in (made.gate, made.similarity_gate) if gate]
-    context.exit(EXIT_REGRESSION if EXIT_REGRESSION in codes else max(codes, default=0))
+    if isinstance(made, SideTable):
+        show(made, as_json, partial(render_side_table, made))
+        context.exit(_exit_code(made.rows, failed=any(row.error for row in made.rows)))
+    show(made, as_json, partial(render_comparison, made))
+    context.exit(_exit_code([made], failed=False))
+
+
+def _values(text: str) -> list[str]:
+    return [value.strip() for value in text.split(",")]
+
+
+def _exit_code(judged: "Sequence[Comparison | SideRow]", *, failed: bool) -> int:
+    gates = (gate for one in judged for gate in (one.gate, one.similarity_gate) if gate)
+    codes = {_EXIT_CODES[gate.verdict] for gate in gates}
+    return EXIT_REGRESSION if EXIT_REGRESSION in codes else EXIT_FAILED if failed else max(codes, default=0)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from opfarm.comparing.variation import KEYS, Variation, vary
+from opfarm.comparing.variation import Variation, keys_of, vary
 from opfarm.errors import SpecError
 from opfarm.models.description import read_head
 from opfarm.runtimes.options import UnknownOption
@@ -21,7 +21,7 @@ def pair_files(a: RunRequest, b: RunRequest, variation: Variation, files: FileSt
         return _paired(*_on_the_same_inputs(*requests, files))
     except UnknownOption as error:
         if error.key in variation:  # It had no prefix, and was only taken for the runtime's.
-            error.hint = f"{error.hint} {KEYS}"
+            error.hint = f"{error.hint} {keys_of('--vary')}"
         raise
 
 

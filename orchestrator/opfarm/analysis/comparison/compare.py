@@ -8,7 +8,13 @@ from opfarm.analysis.comparison.caveats import caveats_of
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Side, Statistic
 from opfarm.analysis.comparison.ops import backend_changes, culprits_of, op_changes, type_changes
 from opfarm.analysis.comparison.settings import Run, differences_of, names_of
-from opfarm.analysis.comparison.verdicts import check_fraction, headline_of, outputs_sentence, verdict_of
+from opfarm.analysis.comparison.verdicts import (
+    check_fraction,
+    headline_of,
+    lowest_cosine,
+    outputs_sentence,
+    verdict_of,
+)
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm.errors import SpecError
 from opfarm_protocol.metrics import read_metrics
@@ -73,7 +79,7 @@ def _compare(
     sides = _side(a, names[0], statistic, warm=warm), _side(b, names[1], statistic, warm=warm)
     ratio = _ratio(*sides, paired=interleaved) if comparable else None
     value, ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
-    verdict = verdict_of(ci95, margin)
+    verdict = verdict_of(ci95, margin) if comparable else "not_compared"
     changes = op_changes(old, new) if comparable else []
     # Without an interval the ops are still the best clue; within one that holds 1, they would explain noise.
     differs = verdict in ("slower", "faster") or (ci95 is None and abs((value or 1) - 1) > margin)
@@ -81,7 +87,7 @@ def _compare(
         verdict=verdict,
         headline=headline_of(verdict, value, ci95, margin) if comparable else _NO_RATIO,
         outputs=list(outputs),
-        similarity=min((check.similarity for check in outputs if check.similarity is not None), default=None),
+        similarity=lowest_cosine(outputs),
         ratio=value,
         ci95=ci95,
         margin=margin,

@@ -11,8 +11,9 @@ from opfarm_protocol.result import DeviceInfo, ModelInfo, OutputCheck, RuntimeIn
 
 DEFAULT_MARGIN = 0.02
 
-Verdict = Literal["slower", "faster", "no_change", "too_noisy"]
-GateVerdict = Literal["passed", "slower", "too_noisy"]
+Verdict = Literal["slower", "faster", "no_change", "too_noisy", "not_compared"]
+"""`not_compared`: there is no ratio, as between an emulator and hardware."""
+GateVerdict = Literal["passed", "slower", "too_noisy", "not_compared"]
 Statistic = Literal["median", "mean", "min"]
 MatchedBy = Literal["name", "renamed", "position"]
 Subject = Literal["model", "runtime", "bundle", "options", "inputs", "device", "os", "conditions", "labels"]

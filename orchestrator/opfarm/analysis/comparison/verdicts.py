@@ -1,9 +1,11 @@
 """What an interval of B / A allows one to say."""
 
 import math
+from collections.abc import Sequence
 
 from opfarm.analysis.comparison.model import Comparison, GateVerdict, SimilarityGate, Verdict
 from opfarm.errors import SpecError
+from opfarm_protocol.result import OutputCheck
 
 Interval = tuple[float, float]
 _FAR = 2
@@ -28,12 +30,17 @@ def gate_verdict(ci95: Interval | None, fail_above: float) -> GateVerdict:
     return "slower" if low > 1 + fail_above else "passed" if high <= 1 + fail_above else "too_noisy"
 
 
-def similarity_gate(made: Comparison, least: float) -> SimilarityGate:
+def lowest_cosine(outputs: Sequence[OutputCheck]) -> float | None:
+    return min((check.similarity for check in outputs if check.similarity is not None), default=None)
+
+
+def similarity_gate(outputs: Sequence[OutputCheck], least: float) -> SimilarityGate:
     """It passes only if every output was compared."""
     gate = SimilarityGate(min_similarity=least, verdict="passed")
-    if made.similarity is not None and made.similarity < least - _ROUNDING:
+    lowest = lowest_cosine(outputs)
+    if lowest is not None and lowest < least - _ROUNDING:
         gate.verdict = "outputs_differ"
-    elif made.similarity is None or any(check.similarity is None for check in made.outputs):
+    elif lowest is None or any(check.similarity is None for check in outputs):
         gate.verdict = "not_compared"
     return gate
 

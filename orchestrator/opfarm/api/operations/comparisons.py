@@ -44,9 +44,10 @@ def compare_jobs(
         outputs = compare_stored((earlier, old), (result, new), store.files) if old and new else []
         made = compare_results(earlier, result, margin, (old, new), outputs)
     if min_similarity is not None:
-        made.similarity_gate = similarity_gate(made, min_similarity)
+        made.similarity_gate = similarity_gate(made.outputs, min_similarity)
     if fail_above is not None:
-        made.gate = RatioGate(fail_above=fail_above, verdict=gate_verdict(made.ci95, fail_above))
+        verdict = made.verdict if made.verdict == "not_compared" else gate_verdict(made.ci95, fail_above)
+        made.gate = RatioGate(fail_above=fail_above, verdict=verdict)
     return made
 
 

@@ -5,13 +5,14 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
 from opfarm.analysis.comparison.model import Comparison
+from opfarm.analysis.comparison.table import SideTable
 from opfarm.errors import SpecError, suggest
 from opfarm.reports.exports.trace import perfetto_trace
 from opfarm.reports.text import printable
@@ -40,13 +41,19 @@ def ops_csv(result: Result) -> str:
     fallen = {(fallback.partition, fallback.name) for fallback in result.fallbacks}
     device = result.device.name if result.device else None
     about = (result.runtime.emulated, result.model.name, device, result.id)
-    text = io.StringIO()
-    rows = csv.writer(text)
-    rows.writerow((*_OF_THE_OP, "fallback", "emulated", "model", "device", "job", "details"))
+    rows: list[Sequence[str | float | None]] = [
+        (*_OF_THE_OP, "fallback", "emulated", "model", "device", "job", "details")
+    ]
     for op in result.ops:
         details = to_json(op.details, inf_nan_mode="null").decode() if op.details else None
         own = (getattr(op, name) for name in _OF_THE_OP)
-        rows.writerow(map(_cell, (*own, (op.partition, op.name) in fallen, *about, details)))
+        rows.append((*own, (op.partition, op.name) in fallen, *about, details))
+    return _csv(rows)
+
+
+def _csv(rows: Iterable[Iterable[str | float | None]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     # Without a byte order mark, Excel reads UTF-8 as the local code page.
     return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
 
@@ -100,14 +107,34 @@ def export_result(result: Result, format_name: str) -> bytes:
     return FORMATS[format_name].render(result).encode(errors="replace")
 
 
-def export_comparison(comparison: Comparison, format_name: str) -> bytes:
-    if format_name == "json":
-        return (comparison.model_dump_json(indent=2) + "\n").encode()
-    if format_name != "html":
-        raise SpecError(f"A comparison cannot be exported as {format_name}.", "Choose html or json.")
-    from opfarm.reports.html import comparison_page
+def export_comparison(comparison: Comparison | SideTable, format_name: str) -> bytes:
+    """In Markdown and CSV, two sides are a table of two rows."""
+    from opfarm.analysis.comparison.rows import table_of
+    from opfarm.reports.html import comparison_page, side_table_page
+    from opfarm.reports.records import records_of
+    from opfarm.reports.side_table import table_markdown
 
-    return comparison_page(comparison).encode(errors="replace")
+    match format_name, comparison:
+        case "json", _:
+            text = comparison.model_dump_json(indent=2) + "\n"
+        case "html", Comparison() as pair:
+            text = comparison_page(pair)
+        case "html", SideTable() as table:
+            text = side_table_page(table)
+        case "markdown", _:
+            text = table_markdown(comparison if isinstance(comparison, SideTable) else table_of(comparison))
+        case "csv", _:
+            records = records_of(comparison)
+            text = _csv([records[0], *(record.values() for record in records)])
+        case _:
+            raise SpecError(
+                f"A comparison cannot be exported as {format_name}.", "Choose html, markdown, csv or json."
+            )
+    return text.encode(errors="replace")
+
+
+def comparison_format_of(file_name: str) -> str:
+    return "markdown" if file_name.lower().endswith((".md", ".markdown")) else format_of(file_name)
 
 
 def format_of(file_name: str) -> str:

@@ -22,12 +22,13 @@ def write_export(file: str | os.PathLike[str], content: bytes) -> Path:
     return given
 
 
-def check_page_name(file: str) -> None:
-    """Before the minutes of measuring that the page is to show."""
+def check_report_name(file: str) -> None:
+    """Before the minutes of measuring that the report is to show."""
     path = Path(file).absolute()
-    if path.suffix.lower() not in (".html", ".htm"):
+    if path.suffix.lower() not in (".html", ".htm", ".md", ".markdown", ".csv"):
         raise SpecError(
-            f"{file!r} is not the name of an HTML file.", "End it in .html. For JSON, use --json."
+            f"{file!r} is not the name of an HTML, Markdown or CSV file.",
+            "End it in .html, .md or .csv. For JSON, use --json.",
         )
     check_writable(path)
 

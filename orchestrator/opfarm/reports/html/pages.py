@@ -15,8 +15,19 @@ from opfarm.sweeps.sentences import Tone
 from opfarm_protocol.result import Result
 
 _BARS = 9
-_TONES: dict[str, Tone] = {"slower": "bad", "faster": "good", "no_change": "plain", "too_noisy": "warn"}
-_GATE_WORDS = {"passed": "passed", "slower": "failed", "too_noisy": "could not decide"}
+_TONES: dict[str, Tone] = {
+    "slower": "bad",
+    "faster": "good",
+    "no_change": "plain",
+    "too_noisy": "warn",
+    "not_compared": "plain",
+}
+_GATE_WORDS = {
+    "passed": "passed",
+    "slower": "failed",
+    "too_noisy": "could not decide",
+    "not_compared": "has no ratio to judge",
+}
 _TYPES_SHOWN = 9
 
 

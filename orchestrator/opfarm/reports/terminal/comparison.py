@@ -13,11 +13,18 @@ from opfarm.reports.text import counted, shortened
 from opfarm.units import format_us
 
 _ROWS = 8
-_STYLES = {"slower": "bold red", "faster": "bold green", "no_change": "bold", "too_noisy": "bold yellow"}
+_STYLES = {
+    "slower": "bold red",
+    "faster": "bold green",
+    "no_change": "bold",
+    "too_noisy": "bold yellow",
+    "not_compared": "bold",
+}
 _GATE = {
     "passed": ("Gate passed: B is at most {limit} slower.", "bold green"),
     "slower": ("Gate failed: B is more than {limit} slower.", "bold red"),
     "too_noisy": ("Gate undecided: B may or may not be more than {limit} slower.", "bold yellow"),
+    "not_compared": ("Gate undecided: there is no ratio to hold to {limit}.", "bold yellow"),
 }
 
 

@@ -73,7 +73,7 @@
       const end = Math.min(start + PAGE_ROWS, found.length);
       const [from, to, total] = [start + 1, end, found.length].map((count) => count.toLocaleString("en"));
       section.querySelector("tbody").replaceChildren(...found.slice(start, end).map((row) => drawn(row, columns)));
-      section.querySelector("[role=status]").textContent = found.length ? `${from}–${to} of ${total}` : "No op matches";
+      section.querySelector("[role=status]").textContent = found.length ? `${from}–${to} of ${total}` : section.id === "ops" ? "No op matches" : "Nothing matches";
       previous.disabled = start === 0;
       next.disabled = end === found.length;
       previous.hidden = next.hidden = found.length <= PAGE_ROWS;
