@@ -97,6 +97,8 @@ class JobSpec(Message, OptionFields):
     """What was assumed when the job was submitted; they are repeated in its result."""
     reference: ReferenceSpec | None = Field(default=None, exclude_if=operator.not_)
     samples: list[SampleSpec] = Field(default=[], max_length=MAX_SAMPLES, exclude_if=operator.not_)
+    cache_bytes: NonNegativeInt | None = Field(default=None, exclude_if=operator.not_)
+    """What a language model's cache will hold at the end of its generation, as its file tells."""
     baseline: "JobSpec | None" = None
     """Interleaved with this spec, whose options rule both where their scope is the device or the pair."""
 
@@ -110,8 +112,8 @@ class JobSpec(Message, OptionFields):
     def parts(self) -> Iterator["JobSpec"]:
         """This spec and each one within it: the baseline, and either's reference model."""
         yield self
-        for inner in filter(None, (self.reference.spec if self.reference else None, self.baseline)):
-            yield from inner.parts()
+        for inner in (self.reference.spec if self.reference else None, self.baseline):
+            yield from inner.parts() if inner else ()
 
     def tensor_sets(self) -> list[list[InputSpec]]:
         """Its own inputs, those of each sample, and the outputs that are expected."""

@@ -1,7 +1,7 @@
 """`farm.compare`: what `opfarm compare` does."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison
@@ -44,7 +44,7 @@ class Comparisons:
         a: Comparand,
         b: Comparand | None = None,
         *,
-        vary: "Variation" = {},
+        vary: Mapping[str, Sequence[str | int | None]] = {},
         margin: float = DEFAULT_MARGIN,
         fail_above: float | None = None,
         min_similarity: float | None = None,
@@ -65,8 +65,8 @@ class Comparisons:
         a: Comparand | None = None,
         b: Comparand | None = None,
         *more: Comparand,
-        vary: "Variation" = {},
-        across: "Across" = {},
+        vary: Mapping[str, Sequence[str | int | None]] = {},
+        across: Mapping[str, Sequence[Any]] = {},
         margin: float = DEFAULT_MARGIN,
         fail_above: float | None = None,
         min_similarity: float | None = None,
@@ -112,8 +112,8 @@ class Comparisons:
     def table(
         self,
         *sides: Comparand,
-        vary: "Variation" = {},
-        across: "Across" = {},
+        vary: Mapping[str, Sequence[str | int | None]] = {},
+        across: Mapping[str, Sequence[Any]] = {},
         margin: float = DEFAULT_MARGIN,
         fail_above: float | None = None,
         min_similarity: float | None = None,

@@ -118,7 +118,7 @@ def footnotes(table: SideTable) -> Iterator[str]:
     if table.interleaved and ratios:
         yield "A ratio comes from interleaved rounds, so it need not be that of the two latencies."
     if any(row.emulated for row in rows):
-        yield "An emulator's times say nothing of hardware. They are not compared with it, and are never best."
+        yield "An emulator's times say nothing of hardware. They get no ratio to it, and are never best."
     if not table.interleaved:
         yield "These jobs ran at different times. The intervals cannot see whether the device drifted."
     if any(row.verdict == "too_noisy" for row in rows) and table.interleaved:

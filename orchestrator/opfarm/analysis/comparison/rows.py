@@ -139,8 +139,8 @@ def _ratio(first: Measurements, job: Result, among: int) -> Ratio | None:
     if not (first.latency_us and first.latency_us.typical and job.latency_us and job.latency_us.typical):
         return None
     paired = bool(job.baseline and job.baseline.measurements is first)
-    if paired and (in_turns := ratio_in_turns(job.rounds, among)):
+    if paired and (in_turns := ratio_in_turns(job.rounds)):
         return in_turns
     old, new = ([median(one) for one in side.rounds if one] for side in (first.latency_us, job.latency_us))
-    of_rounds = ratio_interval(old, new, paired=paired and len(old) == len(new), among=among)
+    of_rounds = ratio_interval(old, new, paired=paired and len(old) == len(new))
     return of_rounds or Ratio(job.latency_us.typical / first.latency_us.typical, None)
