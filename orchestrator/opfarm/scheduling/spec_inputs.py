@@ -12,7 +12,7 @@ from opfarm.errors import ModelError, SpecError
 from opfarm.execution.stored_tensors import values_of
 from opfarm.models.description import InputSlot
 from opfarm.models.dtypes import STRING, is_float, numpy_dtype
-from opfarm.models.inputs import GivenInput
+from opfarm.models.inputs import GivenInput, read_arrays
 from opfarm.store.files import FileStore
 from opfarm_protocol.spec import MAX_SAMPLES, InputSpec
 
@@ -48,6 +48,21 @@ def sample_files(folder: Path) -> list[Path]:
     if len(found) > MAX_SAMPLES:
         raise SpecError(f"{folder} holds {len(found):,} samples.", f"Give at most {MAX_SAMPLES}.")
     return sorted(found)
+
+
+def assumed_slots(
+    given: Sequence[GivenInput], samples: Path | None, lead: Sequence[InputSpec] | None
+) -> list[InputSlot]:
+    """For a model that only a device can read: slots that take whatever there is, as it is."""
+    if lead is not None:
+        return [InputSlot(each.name, each.dtype, tuple(each.shape)) for each in lead]
+    slots = []
+    for name, source in given or ([(None, sample_files(samples)[0])] if samples else []):
+        found = read_arrays(source) if isinstance(source, Path) else {"": source}
+        if name is not None and found:
+            found = {name: found.get(name, next(iter(found.values())))}
+        slots += [InputSlot(key or "input", each.dtype.name, each.shape) for key, each in found.items()]
+    return slots
 
 
 def paired_slots(

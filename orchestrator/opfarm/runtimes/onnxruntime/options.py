@@ -28,7 +28,7 @@ _UNCHECKED = ("provider:", "session:")
 OPTIMIZATION_LEVELS = {"disable": "0", "basic": "1", "extended": "2", "all": "99"}
 
 _OURS: dict[str, Values] = {"graph_optimization_level": tuple(OPTIMIZATION_LEVELS)}
-_OURS_FOR_QNN: dict[str, Values] = {"context_cache": _SWITCH}
+_OURS_FOR_QNN: dict[str, Values] = {"context_cache": _SWITCH, "graph": _ANY}
 
 _SESSION: dict[str, Values] = {
     "mlas.disable_kleidiai": _SWITCH,

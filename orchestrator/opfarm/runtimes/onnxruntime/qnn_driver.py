@@ -18,7 +18,13 @@ from opfarm.runtimes.onnxruntime.failures import FAILURES
 from opfarm.runtimes.onnxruntime.qnn_log import read_refusals
 from opfarm.runtimes.onnxruntime.round_files import COMPILE, EXPLAIN, OPTRACE_COMPILE, QNN_CSV, SCHEMATICS
 from opfarm.runtimes.qnn.failures import ContextRefused, QnnNotStarted
-from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, is_emulator, qnn_environment, qnn_files
+from opfarm.runtimes.qnn.libraries import (
+    BACKEND_LIBRARIES,
+    SYSTEM_LIBRARY,
+    is_emulator,
+    qnn_environment,
+    qnn_files,
+)
 from opfarm.runtimes.qnn.viewer import run_viewer
 from opfarm.runtimes.rounds import LOG, Command, Loop, Round
 from opfarm_protocol.records import Placed
@@ -26,7 +32,6 @@ from opfarm_protocol.spec import InputSpec, JobSpec
 
 _VERBOSE = "verbose"
 _CONTEXT = "context.onnx"
-_SYSTEM_LIBRARY = "libQnnSystem.so"
 _PLUGIN = "libonnxruntime_providers_qnn.so"
 _PERFORMANCE_MODE = "burst"
 _EMULATED_SOC_MODEL = "57"
@@ -232,7 +237,7 @@ class QnnDriver(OnnxDriver):
         if level != "off":
             provider |= {"profiling_level": level, "profiling_file_path": f"./{QNN_CSV}"}
         if level != "off" or self._compiles or self._precompiled:
-            required += ["--require", posixpath.join(self._folder, _SYSTEM_LIBRARY)]
+            required += ["--require", posixpath.join(self._folder, SYSTEM_LIBRARY)]
         return self.command(model, [*arguments, *required], provider, session, inputs)
 
     def _locate_libraries(self) -> str:

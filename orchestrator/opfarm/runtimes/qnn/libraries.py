@@ -16,6 +16,9 @@ QNN = Component(
     stamp=rb"v(\d\.\d+\.\d+)\.\d{12}",
 )
 BACKEND_LIBRARIES = {"qnn-htp": "libQnnHtp.so", "qnn-gpu": "libQnnGpu.so", "qnn-dsp": "libQnnDsp.so"}
+SYSTEM_LIBRARY = "libQnnSystem.so"
+WHEEL_VERSION = "2.7.0"
+"""Of `onnxruntime-qnn`, where none is installed."""
 _OLDEST_HTP = 68
 # Setting the variable hides FastRPC's own folders, from which a Skel loads the DSP's libc++.
 _SYSTEM_DSP_FOLDERS = {
@@ -40,7 +43,7 @@ def qnn_files(bundle: Bundle, backend: str, facts: DeviceFacts) -> list[BundleFi
         raise RuntimeFailure(
             f"Bundle {bundle.name} has no {BACKEND_LIBRARIES[backend]}, which {backend} needs.", _ADD_SDK
         )
-    roots = [library, *bundle.matching("lib/libQnnSystem.so")]
+    roots = [library, *bundle.matching(f"lib/{SYSTEM_LIBRARY}")]
     if backend != "qnn-gpu" and not is_emulator(backend, facts):
         stem = library.basename.removesuffix(".so")
         roots += [*bundle.matching(f"lib/{stem}Prepare.so"), *_stubs_and_skels(bundle, stem, facts)]
