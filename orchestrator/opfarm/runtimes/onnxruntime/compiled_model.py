@@ -76,7 +76,7 @@ def describe_compiled(request: Request) -> ModelDescription | None:
 
 
 def context_model(binary: ContextBinary | None, file: str = BINARY) -> bytes:
-    """For the binary's first graph, which the node's name selects. Its tensors keep the binary's own types."""
+    """For the binary's first graph, which the node's name selects. Its tensors keep their own types."""
     graph = binary and binary.graphs[0]
     inputs = [_value(each) for each in graph.inputs] if graph else []
     outputs = [_value(each) for each in graph.outputs] if graph else [onnx.ValueInfoProto(name="unread")]

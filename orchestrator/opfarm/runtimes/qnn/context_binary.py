@@ -38,7 +38,7 @@ class BinaryTensor(Message):
     def dtype(self) -> str:
         if self.type not in _DTYPES:
             raise ModelError(
-                f"The tensor {self.name!r} has QNN's type {self.type:#06x}, which opfarm cannot feed or read.",
+                f"The tensor {self.name!r} has QNN's type {self.type:#06x}, which opfarm cannot use.",
                 "Compile the model with inputs and outputs of 8 bits or more.",
             )
         return _DTYPES[self.type]
@@ -106,8 +106,8 @@ class ContextBinary(Message):
         have = bundle.components.get("qnn")
         if self.sdk and have and version_key(have)[:2] < version_key(self.sdk)[:2]:
             raise RuntimeFailure(
-                f"{name} was compiled with QNN {self.sdk}, but the bundle {bundle.name} has the older {have}.",
-                f"Add a bundle with QNN {self.sdk} or later and name it with --bundle, or compile with {have}.",
+                f"{name} was compiled with QNN {self.sdk}, but the bundle {bundle.name} has only {have}.",
+                f"Add a bundle with QNN {self.sdk} or later and give --bundle, or compile with {have}.",
             )
         if not (self.soc and facts.soc) or self.backend_id != _HTP_ID:
             return []

@@ -40,7 +40,7 @@ def compile_dlc(dlc: FileRef, name: str, backend: str, bundle: Bundle, device: H
     if generator is None:
         raise RuntimeFailure(
             f"{name} is a DLC, and the bundle {bundle.name} has no {_GENERATOR} to compile it with.",
-            f"Add a bundle that has the QAIRT SDK as its last source. Or convert it yourself with {_BY_HAND}.",
+            f"Add a bundle that has the QAIRT SDK as its last source. Or convert it with {_BY_HAND}.",
         )
     libraries, loader = qnn_files(bundle, backend, facts), bundle.matching(f"lib/{_LOADER}")
     tool = with_dependencies(bundle, [generator, *loader, *libraries])

@@ -1,6 +1,6 @@
 """A program that prints what QNN's System API says of a context binary: `system_api.py LIBRARY BINARY`.
 
-It runs in a process of its own, since the library may crash on a damaged file, and imports nothing of opfarm.
+It is a process of its own, since the library may crash on a damaged file, and imports nothing of opfarm.
 `native/qnn/read_binary.c` is the same program for devices. The layouts follow the ctypes bindings that
 Qualcomm publishes under BSD-3-Clause-Clear. Fields that opfarm does not read are named by their place.
 """
