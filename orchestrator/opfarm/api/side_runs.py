@@ -5,6 +5,7 @@ So two models are loaded at a time however many sides there are, and a side can 
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from opfarm.analysis.comparison.model import DEFAULT_MARGIN
@@ -74,11 +75,12 @@ def _run_cells(
                 raise
             except OpfarmError as error:
                 refused[cell] = error
+        ended = Jobs(link).wait_all(list(queued.values()), on_update=on_update, cancel_on_interrupt=True)
     except (KeyboardInterrupt, SystemExit, InfrastructureError):
         for job in reversed(queued.values()):
-            link.call(cancel_job, job)
+            with suppress(OpfarmError):
+                link.call(cancel_job, job)
         raise
-    ended = Jobs(link).wait_all(list(queued.values()), on_update=on_update, cancel_on_interrupt=True)
     every: _Ended = {**refused, **dict(zip(queued, ended, strict=True))}
     return {cell: every[cell] for cell in cells}
 

@@ -19,6 +19,7 @@ from opfarm.execution.supervisor import Fence, Supervisor
 from opfarm.execution.turns import interleaving_notices, run_round_set
 from opfarm.fleet.facts import ask_facts, read_facts
 from opfarm.runtimes.base import Driver
+from opfarm.runtimes.generation import check_fits
 from opfarm.runtimes.registry import runtime_named
 from opfarm.store.database import Store
 from opfarm.transports import Endpoint
@@ -78,6 +79,7 @@ def _device(
     context: AttemptContext,
 ) -> AttemptDevice:
     with blaming(prefix):
+        check_fits(spec, facts)
         cpus = cluster_cpus(spec.cluster, facts) if spec.cluster else None
     failures, quota_bytes = runtime_named(spec.runtime).failures, target.quota_bytes or DEFAULT_QUOTA_BYTES
     return AttemptDevice(

@@ -84,6 +84,12 @@ def cause_of(row: SideRow) -> str:
     return " ".join(filter(None, (row.error.message, row.error.hint))) if row.error else ""
 
 
+def failures(table: SideTable) -> list[tuple[str, str]]:
+    """Who failed, and why, with each cause once."""
+    causes = dict.fromkeys(cause_of(row) for row in table.rows if row.error)
+    return [(_names([row for row in table.rows if cause_of(row) == cause]), cause) for cause in causes]
+
+
 def table_verdict(table: SideTable) -> Verdict:
     rows = table.rows
     tally = Counter(_WORDS[row.verdict] for row in rows if row.verdict)
@@ -130,9 +136,8 @@ def table_warnings(table: SideTable) -> Iterator[Notice]:
     for code in dict.fromkeys(notice.code for row in table.rows for notice in row.warnings):
         rows = [row for row in table.rows if any(notice.code == code for notice in row.warnings)]
         message = next(notice.message for notice in rows[0].warnings if notice.code == code)
-        others = [row_name(row) for row in rows[1:]]
-        also = "; ".join(others) if len(others) <= _NAMED_AT_MOST else counted(len(others), "more side")
-        yield Notice(code=code, message=f"{row_name(rows[0])}: {message}" + f" Also {also}." * bool(others))
+        also = f" The same warning stands for {_names(rows[1:])}." if rows[1:] else ""
+        yield Notice(code=code, message=f"{row_name(rows[0])}: {message}{also}")
 
 
 def table_markdown(table: SideTable) -> str:
@@ -142,6 +147,11 @@ def table_markdown(table: SideTable) -> str:
     lines = [f"**{escaped(f'{verdict.sentence} {verdict.detail}')}**", ""]
     lines += markdown_table([column.header for column in columns], cells)
     return "\n".join([*lines, "", *(f"- {escaped(note)}" for note in notes), ""])
+
+
+def _names(rows: Sequence[SideRow]) -> str:
+    more = len(rows) - _NAMED_AT_MOST
+    return "; ".join(map(row_name, rows[:_NAMED_AT_MOST])) + f"; and {more} more" * (more > 0)
 
 
 def _shown(value: object) -> str:
@@ -173,8 +183,8 @@ def _times(ratio: float) -> str:
 
 def _gate(row: SideRow) -> str:
     verdicts: Sequence[str] = [gate.verdict for gate in (row.gate, row.similarity_gate) if gate]
-    if failures := [_GATES[verdict] for verdict in verdicts if _GATES.get(verdict)]:
-        return f"failed: {', '.join(failures)}"
+    if missed := [_GATES[verdict] for verdict in verdicts if _GATES.get(verdict)]:
+        return f"failed: {', '.join(missed)}"
     return "" if not verdicts else "passed" if set(verdicts) == {"passed"} else "undecided"
 
 

@@ -7,7 +7,7 @@ from opfarm.analysis.comparison.model import Comparison, RatioGate, Side
 from opfarm.analysis.comparison.table import Label, Limits, SideOutcome, SideRow, SideTable
 from opfarm.analysis.comparison.verdicts import gate_verdict, lowest_cosine, similarity_gate, verdict_of
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
-from opfarm_protocol.metrics import METRICS, read_metrics
+from opfarm_protocol.metrics import LATENCY, METRICS, read_metrics
 from opfarm_protocol.result import JobError, Measurements, Result
 
 _SAME_SIMILARITY = 1e-4
@@ -25,7 +25,7 @@ def rows_of(groups: Sequence[tuple[Label, Sequence[SideOutcome]]], limits: Limit
         if not first.error:
             first.ratio = 1
             first.similarity = 1 if any(row.similarity is not None for row in others) else None
-        mark_best(rows, limits.margin)
+        _mark_best(rows, limits.margin)
         made += rows
     return made
 
@@ -53,11 +53,11 @@ def table_of(made: Comparison) -> SideTable:
     judged["outputs_differ"] = any(check.wrong for check in made.outputs)
     rows = [row(made.a, first=True), row(made.b, first=False).model_copy(update=judged)]
     if all(notice.code != "wrong_outputs" for notice in made.warnings):
-        mark_best(rows, made.margin)
+        _mark_best(rows, made.margin)
     return SideTable(margin=made.margin, interleaved=made.interleaved, rows=rows)
 
 
-def mark_best(rows: Sequence[SideRow], margin: float) -> None:
+def _mark_best(rows: Sequence[SideRow], margin: float) -> None:
     """An emulator's times rank nothing, and neither a wrong answer nor a missed similarity can win."""
     rivals = [
         row
@@ -81,6 +81,10 @@ def _beats(one: SideRow, other: SideRow, margin: float) -> bool:
         leads.append(_lead(one.peak_memory_bytes, other.peak_memory_bytes, least))
     if one.similarity is not None and other.similarity is not None:
         leads.append(_lead(2 - one.similarity, 2 - other.similarity, _SAME_SIMILARITY))
+    for metric in METRICS.values():  # Such as a prefill rate. With no interval here, it can only hold back.
+        own, others = one.value(metric), other.value(metric)
+        if metric.timed and metric is not LATENCY and own and others:
+            leads.append(min(0, _lead(metric.badness(own), metric.badness(others), metric.least_change)))
     return max(leads) > 0 and min(leads) >= 0
 
 

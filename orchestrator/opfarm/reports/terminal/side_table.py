@@ -1,17 +1,20 @@
 """A table of sides at the terminal: the tally first, then a row for each side, then what went wrong."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
+from rich.text import Text
 
-from opfarm.analysis.comparison.table import SideTable
+from opfarm.analysis.comparison.table import SideRow, SideTable
 from opfarm.reports.side_table import (
     SideColumn,
-    cause_of,
     columns_of,
+    failures,
     footnotes,
-    row_name,
+    label_words,
     row_tone,
     table_verdict,
     table_warnings,
@@ -31,7 +34,7 @@ def render_side_table(made: SideTable) -> RenderableType:
         prose(plain(said, style)) for said in (verdict.sentence, verdict.detail) if said
     ]
     parts += ["", _FittedRows(made), ""]
-    parts += [remark(f"{row_name(row)} failed", "red", cause_of(row)) for row in made.rows if row.error]
+    parts += [remark(f"Failed [{names}]", "red", cause) for names, cause in failures(made)]
     parts += [prose(plain(note, "dim")) for note in footnotes(made)]
     parts += [remark(f"Warning [{one.code}]", "yellow", one.message) for one in table_warnings(made)]
     return Group(*parts)
@@ -39,24 +42,33 @@ def render_side_table(made: SideTable) -> RenderableType:
 
 @dataclass(frozen=True)
 class _FittedRows:
+    """If the table is still too wide, what a group shares becomes a heading above its rows."""
+
     made: SideTable
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        columns, unlimited = columns_of(self.made), options.update_width(_UNLIMITED)
-        for title in _SPARED if self.made.interleaved else _SPARED[1:]:
-            if console.measure(self._table(columns), options=unlimited).maximum > options.max_width:
-                columns = [column for column in columns if column.title != title]
-        yield self._table(columns)
+        def too_wide() -> bool:
+            needed = console.measure(_table(columns, rows), options=options.update_width(_UNLIMITED))
+            return needed.maximum > options.max_width
 
-    def _table(self, columns: list[SideColumn]) -> Table:
-        rows = [
-            [
-                plain(column.text(row) or "", _STYLES[row_tone(row)] * (column.title == "verdict"))
-                for column in columns
-            ]
-            for row in self.made.rows
-        ]
-        drawn = table([column.header for column in columns], rows)
-        for line, following in zip(drawn.rows, self.made.rows[1:], strict=False):
-            line.end_section = following.first and len(self.made.groups()) < len(rows)
-        return drawn
+        columns, rows = columns_of(self.made), self.made.rows
+        for title in _SPARED if self.made.interleaved else _SPARED[1:]:
+            if too_wide():
+                columns = [column for column in columns if column.title != title]
+        if not (too_wide() and rows[0].across) or all(row.first for row in rows):
+            yield _table(columns, rows)
+            return
+        own = [column for column in columns if column.title not in rows[0].across]
+        for number, group in enumerate(self.made.groups()):
+            yield plain("\n" * bool(number) + label_words(group[0].across), "bold")
+            yield _table(own, group)
+
+
+def _table(columns: Sequence[SideColumn], rows: Sequence[SideRow]) -> Table:
+    def cell(column: SideColumn, row: SideRow) -> Text:
+        return plain(column.text(row) or "", _STYLES[row_tone(row)] if column.title == "verdict" else "")
+
+    drawn = table([one.header for one in columns], [[cell(one, row) for one in columns] for row in rows])
+    for line, (row, following) in zip(drawn.rows, pairwise(rows), strict=False):
+        line.end_section = following.first and not row.first
+    return drawn
