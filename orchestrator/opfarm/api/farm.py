@@ -22,6 +22,8 @@ from opfarm.service.control import FarmStatus, start_farm, stop_farm
 from opfarm_protocol.result import Result
 
 if TYPE_CHECKING:
+    from opfarm.api.tuning import OnTrial
+    from opfarm.comparing.tuning_report import Tuning
     from opfarm.diagnostics.findings import CheckResult
 
 
@@ -66,6 +68,24 @@ class Farm:
     ) -> list[Result]:
         """Queue a job for each device that matches, or for each SoC among them."""
         return self._submit(model, each, options)
+
+    def tune(
+        self,
+        model: PathLike,
+        *,
+        on_update: OnUpdate | None = None,
+        on_trial: "OnTrial | None" = None,
+        **options: Unpack[RunOptions],
+    ) -> "Tuning":
+        """Find the fastest settings whose outputs are right. An option that is given is held fixed.
+
+        `budget_s` is for the whole search. `on_trial` gets each setting as it has run. Ctrl-C cancels.
+
+        >>> farm.tune("model.onnx", device="rb3", budget_s=120).flags  # doctest: +SKIP
+        """
+        from opfarm.api.tuning import Tuner
+
+        return Tuner(self._link, model, options, on_update).run(on_trial)
 
     def import_profiles(
         self,

@@ -8,7 +8,19 @@ from collections.abc import Sequence
 
 import click
 
-from opfarm.cli import admin, bundle, compare, completion, device, import_export, job, run, service, sweep
+from opfarm.cli import (
+    admin,
+    bundle,
+    compare,
+    completion,
+    device,
+    import_export,
+    job,
+    run,
+    service,
+    sweep,
+    tune,
+)
 from opfarm.cli import admin as doctor
 from opfarm.cli import run as demo
 from opfarm.cli import service as dashboard
@@ -36,6 +48,7 @@ for _command in (
         completion.completion,
         dashboard.dashboard,
         compare.compare,
+        tune.tune,
         sweep.sweep,
         import_export.export,
     ),
