@@ -156,7 +156,7 @@ def test_bad_input_is_refused_before_anything_runs(cli, model, tmp_path):
         ((model, model, "--sustained", 60), "cannot be interleaved"),
         ((model, "--vary", "bundle=nowhere,system"), "no bundle 'nowhere'"),
         ((model, model, "-o", tmp_path / "missing/a.html"), "Cannot write"),
-        ((model, model, "-o", tmp_path / "a.csv"), ".html"),
+        ((model, model, "-o", tmp_path / "a.pdf"), ".html"),
     ]:
         assert said in cli("compare", *arguments, code=2).stderr
     assert [listed["id"] for listed in cli.json("job", "list")] == [job]

@@ -83,7 +83,7 @@ def _beats(one: SideRow, other: SideRow, margin: float) -> bool:
         leads.append(_lead(2 - one.similarity, 2 - other.similarity, _SAME_SIMILARITY))
     for metric in METRICS.values():  # Such as a prefill rate. With no interval here, it can only hold back.
         own, others = one.value(metric), other.value(metric)
-        if metric.timed and metric is not LATENCY and own and others:
+        if metric.timed and metric.least_change and metric is not LATENCY and own and others:
             leads.append(min(0, _lead(metric.badness(own), metric.badness(others), metric.least_change)))
     return max(leads) > 0 and min(leads) >= 0
 

@@ -48,6 +48,9 @@ def ops_csv(result: Result) -> str:
         details = to_json(op.details, inf_nan_mode="null").decode() if op.details else None
         own = (getattr(op, name) for name in _OF_THE_OP)
         rows.append((*own, (op.partition, op.name) in fallen, *about, details))
+    if any(op.phase for op in result.ops):
+        phases = ["phase", *(op.phase for op in result.ops)]
+        rows = [(*row, phase) for row, phase in zip(rows, phases, strict=True)]
     return _csv(rows)
 
 

@@ -28,6 +28,13 @@ FAILURES = (
         "Use a lower --level, or layer a newer QNN SDK into the bundle.",
     ),
     Signature(
+        r"XNNPACK execution provider is not supported in this build",
+        "This build of ONNX Runtime has no XNNPACK.",
+        "On Android, leave --bundle out: the default, com.microsoft.onnxruntime:onnxruntime-android, has it. "
+        "The Linux wheels do not. There, build ONNX Runtime with `--use_xnnpack --build_shared_lib`, "
+        "run `opfarm bundle add xnn path/to/libonnxruntime.so`, and give `--bundle xnn`.",
+    ),
+    Signature(
         r"found no device for QNNExecutionProvider",
         "QNN found no Qualcomm accelerator on this device.",
         _CHECK_DRIVER,
