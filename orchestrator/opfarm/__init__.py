@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from opfarm.analysis.regressions import Regression, find_regressions
     from opfarm.api.comparisons import JobFailed
     from opfarm.api.farm import Farm
+    from opfarm.comparing.tuning_report import Tuning
     from opfarm.errors import DeadlineExceeded, Forbidden, NotFound, OpfarmError
     from opfarm.fleet.device import Device
     from opfarm.reports.records import to_dataframe
@@ -29,6 +30,7 @@ __all__ = [
     "Result",
     "SideTable",
     "SweepReport",
+    "Tuning",
     "Update",
     "find_regressions",
     "to_dataframe",
@@ -47,6 +49,7 @@ _MODULES = {
     "Result": "opfarm_protocol.result",
     "SideTable": "opfarm.analysis.comparison.table",
     "SweepReport": "opfarm.sweeps.report",
+    "Tuning": "opfarm.comparing.tuning_report",
     "Update": "opfarm.scheduling.waiting",
     "find_regressions": "opfarm.analysis.regressions",
     "to_dataframe": "opfarm.reports.records",

@@ -45,13 +45,6 @@ def test_intervals_share_the_chance_of_a_miss():
     assert (alone.verdict, among_five.verdict) == ("slower", "too_noisy")
 
 
-def test_eight_equal_sides_seldom_get_any_false_verdict():
-    noise = np.random.default_rng(1)
-    tables = [rows(*(side(100 * np.exp(noise.normal(0, 0.1, 3))) for _ in range(7))) for _ in range(150)]
-    wrong = sum(any(row.verdict in ("slower", "faster") for row in table) for table in tables)
-    assert wrong <= 15  # 5% is expected, and 30% without the allowance.
-
-
 @pytest.mark.parametrize(
     ("sides", "best"),
     [

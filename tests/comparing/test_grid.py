@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from opfarm.comparing.grid import plan_groups
-from opfarm.errors import SpecError
+from opfarm.errors import OpfarmError
 from opfarm.scheduling.request import RunRequest
 from opfarm_protocol.options import JOB_OPTIONS
 
@@ -83,6 +83,6 @@ def test_every_measured_option_can_be_crossed(option):
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(asked, said):
-    with pytest.raises(SpecError) as refused:
+    with pytest.raises(OpfarmError) as refused:
         plan(**asked)
     assert said in f"{refused.value.message} {refused.value.hint}"

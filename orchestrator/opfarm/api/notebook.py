@@ -25,6 +25,7 @@ _ONE: dict[str, _Drawing] = {
     "opfarm.analysis.comparison.model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
     "opfarm.analysis.comparison.table.SideTable": ("side_table", lambda m, it: m.render_side_table(it)),
     "opfarm.api.operations.jobs.Logs": ("lists", lambda m, it: m.render_logs(it.events, it.runners)),
+    "opfarm.comparing.tuning_report.Tuning": ("tuning", lambda m, it: m.render_tuning(it)),
     "opfarm.service.control.FarmStatus": ("farm", lambda m, it: m.render_status(it)),
     "opfarm.sweeps.history.queries.History": ("sweeps", lambda m, it: m.render_history(it)),
     "opfarm.sweeps.report.SweepReport": ("sweeps", lambda m, it: m.render_report(it)),

@@ -5,7 +5,13 @@ from statistics import median
 
 from opfarm.analysis.comparison.model import Comparison, RatioGate, Side
 from opfarm.analysis.comparison.table import Label, Limits, SideOutcome, SideRow, SideTable
-from opfarm.analysis.comparison.verdicts import gate_verdict, lowest_cosine, similarity_gate, verdict_of
+from opfarm.analysis.comparison.verdicts import (
+    gate_verdict,
+    lowest_cosine,
+    similarity_gate,
+    verdict_of,
+    widened,
+)
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm_protocol.metrics import LATENCY, METRICS, read_metrics
 from opfarm_protocol.result import JobError, Measurements, Result
@@ -23,8 +29,8 @@ def rows_of(groups: Sequence[tuple[Label, Sequence[SideOutcome]]], limits: Limit
             if not row.error:
                 _judge(row, side, limits, among)
         if not first.error:
-            first.ratio = 1
-            first.similarity = 1 if any(row.similarity is not None for row in others) else None
+            first.ratio = 1.0
+            first.similarity = 1.0 if any(row.similarity is not None for row in others) else None
         _mark_best(rows, limits.margin)
         made += rows
     return made
@@ -123,8 +129,11 @@ def _judge(row: SideRow, side: SideOutcome, limits: Limits, among: int) -> None:
     row.similarity = lowest_cosine(side.outputs)
     row.outputs_differ = any(check.wrong for check in side.outputs)
     if side.against and isinstance(side.ended, Result):
-        ratio = _ratio(side.against, side.ended, among) if _has_ratio(side) else None
+        ratio = _ratio(side.against, side.ended) if _has_ratio(side) else None
         row.ratio, row.ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
+        if row.ratio and row.ci95:
+            rounds = min(len(_round_medians(one)) for one in (side.against, side.ended))
+            row.ci95 = widened(row.ratio, row.ci95, rounds, among)
         row.verdict = verdict_of(row.ci95, limits.margin) if ratio else "not_compared"
     if limits.fail_above is not None:
         verdict = gate_verdict(row.ci95, limits.fail_above) if row.ratio else "not_compared"
@@ -139,12 +148,16 @@ def _has_ratio(side: SideOutcome) -> bool:
     return side.ended.runtime.emulated == side.against.runtime.emulated
 
 
-def _ratio(first: Measurements, job: Result, among: int) -> Ratio | None:
+def _round_medians(side: Measurements) -> list[float]:
+    return [median(samples) for samples in side.latency_us.rounds if samples] if side.latency_us else []
+
+
+def _ratio(first: Measurements, job: Result) -> Ratio | None:
     if not (first.latency_us and first.latency_us.typical and job.latency_us and job.latency_us.typical):
         return None
     paired = bool(job.baseline and job.baseline.measurements is first)
     if paired and (in_turns := ratio_in_turns(job.rounds)):
         return in_turns
-    old, new = ([median(one) for one in side.rounds if one] for side in (first.latency_us, job.latency_us))
+    old, new = _round_medians(first), _round_medians(job)
     of_rounds = ratio_interval(old, new, paired=paired and len(old) == len(new))
     return of_rounds or Ratio(job.latency_us.typical / first.latency_us.typical, None)
