@@ -65,7 +65,7 @@ def test_each_night_reads_the_file_its_models_and_its_labels_afresh(farm, tmp_pa
 
     assert (first.labels, second.labels) == ({"commit": "none"}, {"commit": "4f2a91c"})
     assert [(cell.model, cell.budgets[0].limit) for cell in second.cells] == [("net", 2000), ("new", 2000)]
-    assert [mark.kind for mark in second.cells[0].marks] == ["model"]
+    assert [mark.kind for mark in second.cells[0].marks] == ["model", "inputs"]  # It is narrower too.
 
 
 @pytest.mark.parametrize(

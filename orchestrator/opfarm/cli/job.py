@@ -118,7 +118,9 @@ def wait(job_ids: tuple[str, ...], timeout_s: float | None, as_json: bool) -> No
 )
 @json_option
 def fetch(job_id: str, output: str | None, as_json: bool) -> None:
-    """Copy a job's raw files into a folder, and its outputs as .npy files.
+    """Copy a job's raw files into a folder.
+
+    Its outputs are also written there, as .npy files.
 
     \b
     Example:
