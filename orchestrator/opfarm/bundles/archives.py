@@ -1,18 +1,20 @@
-"""Unpacks zip, tar and Debian archives, and refuses those that leave their folder or swell beyond reason."""
+"""Unpacks zip, tar, conda and Debian archives, and refuses those that leave their folder or swell too far."""
 
 import io
 import lzma
 import os
 import posixpath
+import re
 import shutil
 import stat
+import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from opfarm.errors import InfrastructureError, SpecError
 
@@ -122,13 +124,35 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
     with zipfile.ZipFile(stream) as archive:
+        is_conda = "metadata.json" in archive.namelist()
         for info in archive.infolist():
             name = info.filename.replace("\\", "/")  # Windows PowerShell writes backslashes.
             with archive.open(info) as content:
-                if stat.S_ISLNK(info.external_attr >> 16):
+                if is_conda and re.fullmatch(r"(pkg|info)-[^/]+\.tar\.zst", name):
+                    yield from _zstd_tar_members(content)
+                elif stat.S_ISLNK(info.external_attr >> 16):
                     yield _Member(name, link=os.fsdecode(content.read(_MAX_LINK_BYTES)))
                 else:
                     yield _Member(name, info.file_size, None if name.endswith("/") else content)
+
+
+def _zstd_tar_members(stream: IO[bytes]) -> Iterator[_Member]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    class Inflated(zstd.ZstdFile):
+        """Members are read by the caller, so a fault is translated where it arises."""
+
+        def read(self, size: int | None = -1) -> bytes:
+            try:
+                return super().read(-1 if size is None else size)
+            except zstd.ZstdError as error:
+                raise ValueError(error) from error
+
+    with Inflated(stream) as inflated:
+        yield from _tar_members(cast(IO[bytes], inflated))
 
 
 def _tar_members(stream: IO[bytes], prefix: str = "", *, rooted: bool = False) -> Iterator[_Member]:

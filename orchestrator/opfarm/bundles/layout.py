@@ -4,10 +4,12 @@ import filecmp
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.parser import HeaderParser
 from pathlib import Path, PurePosixPath
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from opfarm.bundles.archives import DEB_CONTROL
@@ -211,10 +213,21 @@ def _keep(item: _Placed, store: FileStore) -> BundleFile:
     )
 
 
+def _conda_package(tree: Tree) -> Package | None:
+    """A package says what it is. An environment holds many, of which only a runtime's counts."""
+    if "info/index.json" in tree:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(tree["info/index.json"].read_bytes(), type=Package)
+    listed = filter(None, (re.fullmatch(r"conda-meta/(.+)-([^-]+)-[^-]+\.json", name) for name in tree))
+    runtimes = "|".join(component.package for component in all_components())
+    packages = [Package(each[1], each[2]) for each in listed if re.fullmatch(runtimes, each[1])]
+    return packages[0] if len(packages) == 1 else None
+
+
 def _own_package(tree: Tree) -> Package | None:
     described = [name for name in tree if re.fullmatch(f"{_WHEEL_METADATA}|{DEB_CONTROL}/control", name)]
     if len(described) != 1:
-        return None
+        return _conda_package(tree)
     fields = HeaderParser().parsestr(tree[described[0]].read_text(errors="replace"))
     if fields["Name"] and fields["Version"]:
         return Package(canonicalize_name(fields["Name"]), fields["Version"])

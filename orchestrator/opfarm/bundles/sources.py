@@ -14,7 +14,7 @@ from opfarm.bundles.wheels import pin
 from opfarm.errors import SpecError
 from opfarm.store.files import FileStore
 
-_FILE_LIKE = r"[/\\]|^[.~]|\.(whl|aar|zip|tar|tgz|gz|xz|bz2|deb|so|yaml)$"
+_FILE_LIKE = r"[/\\]|^[.~]|\.(whl|aar|zip|tar|tgz|gz|xz|bz2|deb|conda|so|yaml)$"
 
 
 def is_local(source: str) -> bool:
