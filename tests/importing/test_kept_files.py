@@ -144,7 +144,8 @@ def test_a_damaged_file_gives_a_sound_result_or_a_refusal_in_little_memory(impor
         assert path.name in error.message
     else:
         assert type(result).model_validate_json(result.model_dump_json()).latency_us == result.latency_us
-        assert sum(op.share or 0 for op in result.ops) <= 1 + 1e-9
+        for phase in (None, "prefill", "decode"):
+            assert sum(op.share or 0 for op in result.ops if op.phase == phase) <= 1 + 1e-9
     finally:
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()

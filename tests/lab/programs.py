@@ -1,4 +1,4 @@
-"""Programs for the host: Redis and an old Python."""
+"""Programs for the host: Redis, an old Python and llama.cpp."""
 
 import os
 import shlex
@@ -52,3 +52,8 @@ def find_python38() -> Path:
     if not shutil.which("micromamba"):
         unavailable("no Python 3.8: put python3.8 or micromamba on PATH")
     return conda("python=3.8") / "bin/python3.8"
+
+
+def llama_cpp() -> Path:
+    """The prefix of conda-forge's build, whose second backend is BLAS."""
+    return conda("llama.cpp=9222=cpu*")

@@ -8,7 +8,7 @@ from pathlib import Path
 from opfarm.analysis.coverage import coverage_notices
 from opfarm.errors import SpecError
 from opfarm.formats.source import Source
-from opfarm.importing import aihub
+from opfarm.importing import aihub, genie
 from opfarm.importing.format import Format, ImportedProfile
 from opfarm.importing.wrong_files import refuse_stranger, unknown_format
 from opfarm.runtimes.registry import all_runtimes
@@ -20,7 +20,7 @@ _FREE_FORM = ("details", "accelerator")
 
 def all_formats() -> list[Format]:
     formats = [each for runtime in all_runtimes() for each in runtime.import_formats()]
-    return sorted([*formats, aihub.FORMAT], key=lambda each: each.weakness)
+    return sorted([*formats, aihub.FORMAT, genie.FORMAT], key=lambda each: each.weakness)
 
 
 def import_profiles(paths: Sequence[Path]) -> ImportedProfile:

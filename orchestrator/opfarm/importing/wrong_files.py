@@ -27,6 +27,7 @@ _STRANGERS = (
     ),
     _Stranger(rb"....TFL3", "is a TensorFlow Lite model, not a profile", _RUN_IT),
     _Stranger(rb"....ET[0-9]{2}", "is an ExecuTorch program, not a profile", _RUN_IT),
+    _Stranger(rb"GGUF", "is a GGUF model, not a profile", _RUN_IT),
     _Stranger(rb"....ORTM", "is an ONNX Runtime model, not a profile", _RUN_IT),
     _Stranger(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "is an ONNX model, not a profile", _RUN_IT),
     _Stranger(rb"PK\x03\x04.*xl/|\xd0\xcf\x11\xe0", "is a spreadsheet workbook", "Save the sheet as CSV."),

@@ -18,6 +18,7 @@ RUNTIMES = {
     "executorch": "opfarm.runtimes.executorch.runtime:ExecuTorch",
     "litert": "opfarm.runtimes.litert.runtime:LiteRT",
     "armnn": "opfarm.runtimes.armnn.runtime:ArmNN",
+    "llamacpp": "opfarm.runtimes.llamacpp.runtime:LlamaCpp",
 }
 """The first that accepts a file is its default."""
 DEFAULT_RUNTIME = next(iter(RUNTIMES))

@@ -7,6 +7,7 @@ from opfarm.formats.source import Source
 from opfarm.importing.format import Format, ImportedProfile, measurements_of
 from opfarm.runtimes.executorch.collation import collate_executorch, collate_xnnpack_log, main_backend
 from opfarm.runtimes.executorch.etdump import is_etdump, read_etdump
+from opfarm.runtimes.executorch.observer import OBSERVER
 from opfarm.runtimes.executorch.xnnpack_log import MARK, read_xnnpack_log
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
@@ -55,4 +56,5 @@ def _load_log(sources: Mapping[str, Source]) -> ImportedProfile:
 FORMATS = (
     Format("etdump", "ETDump", lambda source: is_etdump(source.head), _load_etdump),
     Format("xnnpack-log", "XNNPACK profiling log", lambda source: source.holds(MARK), _load_log),
+    OBSERVER,
 )

@@ -7,6 +7,7 @@ from typing import Any
 from opfarm.analysis.breakdown import Breakdown, partition_of
 from opfarm.formats.source import MIB, Source
 from opfarm.importing.format import Format, ImportedProfile, measurements_of
+from opfarm.runtimes.litert.benchmark_info import BENCHMARK_INFO
 from opfarm.runtimes.litert.benchmark_model import (
     SIGN,
     Benchmark,
@@ -221,4 +222,7 @@ def _is_cut_off(benchmark: Benchmark) -> bool:
     return not all(table.whole for table in timed) or (expected and not timed)
 
 
-FORMATS = (Format("benchmark-model-log", NAME, lambda source: source.holds(SIGN), _load, weakness=1),)
+FORMATS = (
+    Format("benchmark-model-log", NAME, lambda source: source.holds(SIGN), _load, weakness=1),
+    BENCHMARK_INFO,
+)
