@@ -69,7 +69,7 @@ def median_interval(medians: Sequence[float]) -> tuple[float, float] | None:
 
 
 def ratio_interval(
-    baseline: Sequence[float], candidate: Sequence[float], *, paired: bool = True
+    baseline: Sequence[float], candidate: Sequence[float], *, paired: bool = True, among: int = 1
 ) -> Ratio | None:
     """From each side's round medians. None when a side has none, or one that is not positive."""
     if not len(baseline) or not len(candidate) or min(*baseline, *candidate) <= 0:
@@ -81,14 +81,14 @@ def ratio_interval(
     value, rounds = math.exp(centre.mean), min(len(baseline), len(candidate))
     if rounds < MIN_ROUNDS_FOR_INTERVAL:
         return Ratio(value, None)
-    reach = math.exp(_reach(centre, rounds))
+    reach = math.exp(_reach(centre, rounds, among))
     return Ratio(value, (value / reach, value * reach))
 
 
-def ratio_in_turns(rounds: Sequence[RoundInfo]) -> Ratio | None:
+def ratio_in_turns(rounds: Sequence[RoundInfo], among: int = 1) -> Ratio | None:
     """From the candidate's rounds. None unless each that counts has its own ratio to the baseline."""
     ratios = [done.ratio or 0 for done in rounds if done.counted]
-    return ratio_interval([1] * len(ratios), ratios)
+    return ratio_interval([1] * len(ratios), ratios, among=among)
 
 
 def turn_medians(turns: Sequence[Sequence[int]]) -> list[float]:
@@ -127,8 +127,9 @@ def _difference(one: _Centre, other: _Centre) -> _Centre:
     return _Centre(one.mean - other.mean, variance, variance**2 / welch if welch else one.freedom)
 
 
-def _reach(centre: _Centre, rounds: int) -> float:
+def _reach(centre: _Centre, rounds: int, among: int = 1) -> float:
+    """`among` intervals are to hold together, so they share the chance of a miss (Bonferroni)."""
     from scipy.special import stdtrit
 
     level = _LEVEL if rounds < FIRST_LOOK else _LEVEL_PER_LOOK
-    return float(stdtrit(centre.freedom, (1 + level) / 2)) * math.sqrt(centre.variance)
+    return float(stdtrit(centre.freedom, 1 - (1 - level) / among / 2)) * math.sqrt(centre.variance)

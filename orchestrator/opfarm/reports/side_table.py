@@ -63,7 +63,9 @@ def columns_of(table: SideTable) -> list[SideColumn]:
 
 
 def label_words(label: Label) -> str:
-    return ", ".join(_shown(v) if k in ("model", "device") else f"{k}={_shown(v)}" for k, v in label.items())
+    return ", ".join(
+        _shown(v) if k in ("model", "device", "side") else f"{k}={_shown(v)}" for k, v in label.items()
+    )
 
 
 def row_name(row: SideRow) -> str:

@@ -10,7 +10,6 @@ from opfarm.analysis.comparison.verdicts import (
     lowest_cosine,
     similarity_gate,
     verdict_of,
-    widened,
 )
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm_protocol.metrics import LATENCY, METRICS, read_metrics
@@ -129,11 +128,8 @@ def _judge(row: SideRow, side: SideOutcome, limits: Limits, among: int) -> None:
     row.similarity = lowest_cosine(side.outputs)
     row.outputs_differ = any(check.wrong for check in side.outputs)
     if side.against and isinstance(side.ended, Result):
-        ratio = _ratio(side.against, side.ended) if _has_ratio(side) else None
+        ratio = _ratio(side.against, side.ended, among) if _has_ratio(side) else None
         row.ratio, row.ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
-        if row.ratio and row.ci95:
-            rounds = min(len(_round_medians(one)) for one in (side.against, side.ended))
-            row.ci95 = widened(row.ratio, row.ci95, rounds, among)
         row.verdict = verdict_of(row.ci95, limits.margin) if ratio else "not_compared"
     if limits.fail_above is not None:
         verdict = gate_verdict(row.ci95, limits.fail_above) if row.ratio else "not_compared"
@@ -148,16 +144,12 @@ def _has_ratio(side: SideOutcome) -> bool:
     return side.ended.runtime.emulated == side.against.runtime.emulated
 
 
-def _round_medians(side: Measurements) -> list[float]:
-    return [median(samples) for samples in side.latency_us.rounds if samples] if side.latency_us else []
-
-
-def _ratio(first: Measurements, job: Result) -> Ratio | None:
+def _ratio(first: Measurements, job: Result, among: int) -> Ratio | None:
     if not (first.latency_us and first.latency_us.typical and job.latency_us and job.latency_us.typical):
         return None
     paired = bool(job.baseline and job.baseline.measurements is first)
-    if paired and (in_turns := ratio_in_turns(job.rounds)):
+    if paired and (in_turns := ratio_in_turns(job.rounds, among)):
         return in_turns
-    old, new = _round_medians(first), _round_medians(job)
-    of_rounds = ratio_interval(old, new, paired=paired and len(old) == len(new))
+    old, new = ([median(one) for one in side.rounds if one] for side in (first.latency_us, job.latency_us))
+    of_rounds = ratio_interval(old, new, paired=paired and len(old) == len(new), among=among)
     return of_rounds or Ratio(job.latency_us.typical / first.latency_us.typical, None)

@@ -10,8 +10,6 @@ from opfarm_protocol.result import OutputCheck
 Interval = tuple[float, float]
 _FAR = 2
 _ROUNDING = 1e-12
-_WIDEST = 700
-"""A larger logarithm would overflow."""
 
 
 def verdict_of(ci95: Interval | None, margin: float) -> Verdict:
@@ -22,17 +20,6 @@ def verdict_of(ci95: Interval | None, margin: float) -> Verdict:
     if low >= 1 - margin and high <= 1 + margin:
         return "no_change"
     return "slower" if low > 1 else "faster" if high < 1 else "too_noisy"
-
-
-def widened(ratio: float, ci95: Interval, rounds: int, among: int) -> Interval:
-    """So that `among` intervals hold together: they share the 5% chance of a miss (Bonferroni)."""
-    from scipy.special import stdtrit
-
-    # At least this many rounds are left after trimming, and counting too few only widens it.
-    freedom = max(min(rounds, 5), math.ceil(0.6 * rounds)) - 1
-    stretch = float(stdtrit(freedom, 1 - 0.025 / among) / stdtrit(freedom, 0.975))
-    low, high = (ratio * math.exp(min(stretch * math.log(end / ratio), _WIDEST)) for end in ci95)
-    return ci95 if among == 1 else (low, high)
 
 
 def gate_verdict(ci95: Interval | None, fail_above: float) -> GateVerdict:
