@@ -74,7 +74,7 @@ def test_a_fallback_is_named_and_the_context_binary_serves_later_jobs(cli):
     ops = {op["name"]: op for op in first["ops"]}
     assert (ops["conv1"]["type"], ops["conv1"]["time_us"]) == ("Conv", None) and ops["conv1"]["cycles"] > 0
     assert sum(op["share"] or 0 for op in first["ops"]) == pytest.approx(1)
-    assert first["runtime"]["options"] == {"htp_performance_mode": "burst"}
+    assert first["runtime"]["options"] == {"htp_performance_mode": "burst", "soc_model": "57"}
     assert {"onnxruntime", "onnxruntime-qnn", "qnn"} <= first["runtime"]["components"].keys()
     assert all(first["load_us"].values()) and not first["latency_us"]["profiled"]
     assert first["outputs"][0]["verdict"] == "match" and first["outputs"][0]["cosine"] > 0.99
