@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from opfarm.analysis.generation import by_phase
+from opfarm.reports.generation import cache_and_ids, generation_figures, generation_speed
 from opfarm.reports.text import counted
 from opfarm.sweeps.sentences import Tone
 from opfarm.units import format_bytes, format_metric, format_us, total
@@ -58,13 +60,18 @@ def job_figures(result: Result) -> dict[str, list[str]]:
     load, values = result.load_us, read_metrics(result)
     peak = "peak, with the runner's Python" if result.runtime.runner == "python" else "peak"
     sizes = {peak: result.peak_memory_bytes, "in accelerator buffers": result.peak_dma_bytes}
-    figures = dict(_latency_figures(result.latency_us or Latency()))
+    figures = generation_figures(result.generation) if result.generation else {}
+    label, unit = ("Decode step", "step") if result.generation else ("Latency", "inference")
+    figures |= _latency_figures(result.latency_us or Latency(), label, unit)
     for metric in METRICS.values():
-        if metric.key not in _WORDED_APART and values[metric.field] is not None:
+        if metric.key not in _WORDED_APART and not metric.phase and values[metric.field] is not None:
             figures[metric.label.capitalize()] = [format_metric(metric, values[metric.field])]
     figures["Load"] = _times(cold=load.cold, warm=load.warm, compile=load.compile)
-    figures["Load"] += _times(**{"first inference": result.first_inference_us})
+    figures["Load"] += _times(
+        **{"first prefill" if result.generation else "first inference": result.first_inference_us}
+    )
     figures["Memory"] = [f"{format_bytes(size)} {what}" for what, size in sizes.items() if size]
+    figures |= cache_and_ids(result.generation) if result.generation else {}
     return {label: phrases for label, phrases in figures.items() if phrases}
 
 
@@ -91,11 +98,14 @@ def job_verdict(result: Result) -> Verdict:
     if result.status != "succeeded":
         waiting = f", waiting for {result.waiting_for}" if result.waiting_for else ""
         return Verdict("plain", f"{result.status.capitalize()}{waiting}.")
-    speed, detail = _speed(result), " ".join(filter(None, [_costliest(result), *_hindrances(result)]))
+    costliest = [
+        f"In {p}: {_costliest(own)}" if p else _costliest(own) for p, own in by_phase(result).items()
+    ]
+    speed, detail = _speed(result), " ".join(filter(None, [*costliest, *_hindrances(result)]))
     if wrong := [check.name for check in result.wrong_outputs]:
         return Verdict("bad", f"{speed}, but the output is wrong: {', '.join(wrong)}.", detail)
     if result.fallbacks:
-        return Verdict("warn", f"{speed}, and {_fallbacks(result)}.", detail)
+        return Verdict("warn", f"{speed}, and {_fallbacks_by_phase(result)}.", detail)
     return Verdict("warn" if _hindrances(result) else "plain", f"{speed}{_placement(result)}.", detail)
 
 
@@ -105,16 +115,16 @@ def _headline(latency: Latency) -> tuple[str, str] | None:
     return next(((kind, format_us(value)) for kind, value in known.items() if value is not None), None)
 
 
-def _latency_figures(latency: Latency) -> Iterator[tuple[str, list[str]]]:
+def _latency_figures(latency: Latency, label: str, unit: str) -> Iterator[tuple[str, list[str]]]:
     kind, value = _headline(latency) or (None, None)
     phrases, rounds = [f"{value} {kind}"] if kind else [], counted(len(latency.rounds), "round")
     if latency.ci95:
         phrases.append(f"95% interval {' to '.join(map(format_us, latency.ci95))} over {rounds}")
     elif latency.rounds:
         phrases.append(f"{rounds}, too few for an interval")
-    yield "Latency", phrases + ["profiler on"] * latency.profiled
+    yield label, phrases + ["profiler on"] * latency.profiled
     least, mean = None if kind == "minimum" else latency.min, None if kind == "mean" else latency.mean
-    count = [counted(latency.count, "inference")] if latency.count else []
+    count = [counted(latency.count, unit)] if latency.count else []
     yield "Spread", _times(min=least, mean=mean, p90=latency.p90, p99=latency.p99) + count
 
 
@@ -123,6 +133,8 @@ def _times(**values: float | None) -> list[str]:
 
 
 def _speed(result: Result) -> str:
+    if result.generation and (speed := generation_speed(result.generation)):
+        return speed + " (emulated)" * result.runtime.emulated
     if not (headline := _headline(result.latency_us or Latency())):
         return "Latency was not measured"
     kind, value = headline
@@ -135,6 +147,11 @@ def _placement(result: Result) -> str:
     if len(backends) == 1:
         return f", all on {backends.pop()}"
     return f", and no op fell off {result.runtime.backend}" if result.runtime.backend in backends else ""
+
+
+def _fallbacks_by_phase(result: Result) -> str:
+    fallen = {phase: own for phase, own in by_phase(result).items() if own.fallbacks}
+    return "; ".join(f"in {p} {_fallbacks(own)}" if p else _fallbacks(own) for p, own in fallen.items())
 
 
 def _fallbacks(result: Result) -> str:

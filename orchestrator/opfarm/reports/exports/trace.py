@@ -11,11 +11,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from opfarm.analysis.generation import by_phase
 from opfarm.reports.text import printable
 from opfarm_protocol.conditions import Reading, RoundInfo
 from opfarm_protocol.result import Measurements, Op, Phase, Result
 
 Event = dict[str, Any]
+_PROFILED_RUNS = {None: (1, "inference"), "prefill": (1, "prefill"), "decode": (7, "decode step")}
 _ACCELERATOR_PHASE = "Accelerator (execute)"
 
 
@@ -122,7 +124,9 @@ def perfetto_trace(result: Result) -> str:
         marks = f"positions {position}{', emulated' * emulated}"
         return TrackGroup(events, number, f"{title} ({marks})", {"position": position, "emulated": emulated})
 
-    _add_ops(group(1, f"One profiled inference of {result.model.name}"), result)
+    for phase, own in by_phase(result).items():
+        number, what = _PROFILED_RUNS[phase]
+        _add_ops(group(number, f"One profiled {what} of {result.model.name}"), own)
     add_phases(group(2, "Phases"), result)
     _add_overheads(group(3, "Overheads of one profiled inference"), result)
     _add_rounds(group(4, "Rounds, each one inference wide"), result)

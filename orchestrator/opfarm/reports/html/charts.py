@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from opfarm.analysis.comparison.model import Comparison, Side
+from opfarm.reports.generation import steps_per_s
 from opfarm.reports.html.svg import ALERT, HEAT, MAIN, MUTED, PAPER, chart
 from opfarm.units import format_us
 from opfarm_protocol.conditions import Reading, RoundInfo
@@ -67,14 +68,21 @@ def sustained_chart(measurements: Measurements) -> Markup | None:
     if not (slices := measurements.sustained):
         return None
 
+    generates = measurements.generation is not None
+    timed = [(s.time_s, s) for s in slices if s.time_s is not None]
+    points = [(at, steps_per_s(s.median_us) if generates else s.median_us) for at, s in timed]
+
     def draw(axes: "Axes") -> None:
-        draw_line(axes, [(s.time_s, s.median_us) for s in slices if s.time_s is not None], MAIN, "o")
-        if throttled := [(s.time_s, s.median_us) for s in slices if s.throttled and s.time_s is not None]:
+        draw_line(axes, points, MAIN, "o")
+        if throttled := [point for point, (_, s) in zip(points, timed, strict=True) if s.throttled]:
             axes.plot(*zip(*throttled, strict=True), "^", color=ALERT, markersize=7)
         latency_axis(axes)
+        if generates:
+            axes.yaxis.set_major_formatter("{x:,g}/s")
 
     panels = {draw: _LATENCY_IN} | _conditions(slices)
-    return chart("sustained", "Latency and temperature under sustained load", panels)
+    what = "Decode rate" if generates else "Latency"
+    return chart("sustained", f"{what} and temperature under sustained load", panels)
 
 
 def conditions_chart(readings: Sequence[Reading]) -> Markup | None:

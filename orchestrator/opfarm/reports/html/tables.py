@@ -14,7 +14,7 @@ Cell = str | tuple[str, float | None]
 """Text, or a figure with the value by which it sorts."""
 
 _SHAPES_SHOWN = 3
-_ON_A_PHONE = ("op", "ran on", "time", "share", "change")
+_ON_A_PHONE = ("phase", "op", "ran on", "time", "share", "change")
 """The other columns are among an op's details there."""
 
 
@@ -27,6 +27,7 @@ def op_table(measurements: Measurements) -> dict[str, Any]:
         fallback = fallen.get((op.partition, op.name))
         cells: list[Cell] = [
             (str(order), order),
+            op.phase or "",
             op.name,
             op.type,
             f"▲ {op.backend} fallback" if fallback else op.backend,
@@ -41,7 +42,7 @@ def op_table(measurements: Measurements) -> dict[str, Any]:
         ]
         details = op.details | ({"why it fell back": fallback.reason} if fallback and fallback.reason else {})
         rows.append(_row(cells, details, alert=fallback is not None))
-    titles = ["#", "op", "type", "ran on", "partition", "shapes", "time", "cycles", "share"]
+    titles = ["#", "phase", "op", "type", "ran on", "partition", "shapes", "time", "cycles", "share"]
     return _table(titles, rows, sorted_by="share")
 
 

@@ -6,6 +6,7 @@ from statistics import median
 from rich.console import RenderableType
 
 from opfarm.analysis.ceilings import describe_ceilings, name_cpus, usable_ceilings
+from opfarm.reports.generation import format_rate, steps_per_s
 from opfarm.reports.terminal.console import Cell, fields, joined, plain, table
 from opfarm.reports.text import counted
 from opfarm.units import format_us
@@ -56,7 +57,10 @@ def flagged_section(measured: Measurements) -> Iterator[tuple[str, RenderableTyp
 
 def sustained_section(measured: Measurements) -> Iterator[tuple[str, RenderableType]]:
     if points := measured.sustained:
-        yield f"Sustained for {points[-1].time_s:.0f} s", fields(_sustained(points))
+        yield (
+            f"Sustained for {points[-1].time_s:.0f} s",
+            fields(_sustained(points, generates=bool(measured.generation))),
+        )
 
 
 def _conditions(rounds: Sequence[RoundInfo]) -> str:
@@ -89,8 +93,11 @@ def _flagged_row(done: RoundInfo) -> list[Cell]:
     ]
 
 
-def _sustained(points: Sequence[SustainedPoint]) -> Iterator[tuple[str, Cell]]:
-    yield "Latency", _chart([point.median_us for point in points], format_us)
+def _sustained(points: Sequence[SustainedPoint], *, generates: bool) -> Iterator[tuple[str, Cell]]:
+    if generates:
+        yield "Decode", _chart([steps_per_s(point.median_us) for point in points], format_rate)
+    else:
+        yield "Latency", _chart([point.median_us for point in points], format_us)
     yield "Temperature", _chart([point.temperature_c for point in points], _celsius)
     yield "Clock", _chart([point.clock_khz for point in points], _gigahertz)
     if first := next((point for point in points if point.throttled), None):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from opfarm.analysis.generation import by_phase
 from opfarm.reports.outputs import output_figures, output_verdict
 from opfarm.reports.summary import job_figures, job_verdict
 from opfarm.reports.terminal.conditions import condition_figures, flagged_section, sustained_section
@@ -16,6 +17,7 @@ from opfarm.reports.terminal.ops import breakdown_sections, viewer_section
 from opfarm.reports.text import counted
 from opfarm_protocol.result import Result, RuntimeInfo
 
+_HEADLINES = ("First token", "Prefill", "Decode", "Decode step", "Latency")
 _INPUTS_NAMED = 4
 _COMPONENTS_NAMED = 4
 _KNOWN_COMPONENTS = ("onnxruntime-qnn", "qnn")
@@ -29,11 +31,16 @@ def render_results(results: Sequence[Result], ops: int | None) -> RenderableType
 
 def _sections(result: Result, ops: int | None) -> Iterator[RenderableType]:
     yield from (prose(Phrases(line)) for line in _heading(result))
-    if result.latency_us or result.ops or result.partitions:
+    if result.latency_us or result.generation or result.ops or result.partitions:
         yield ""
         yield prose(fields(_figures(result)))
     mark = " (emulated)" if result.runtime.emulated else ""
-    measured = [*sustained_section(result), *breakdown_sections(result, ops), *flagged_section(result)]
+    breakdown = [
+        (f"{phase.capitalize()} · {title}" if phase else title, body)
+        for phase, own in by_phase(result).items()
+        for title, body in breakdown_sections(own, ops)
+    ]
+    measured = [*sustained_section(result), *breakdown, *flagged_section(result)]
     for title, body in [
         *layer_sections(result),
         *((title + mark, body) for title, body in measured),
@@ -92,12 +99,18 @@ def _libraries(runtime: RuntimeInfo) -> list[str]:
 def _figures(result: Result) -> Iterator[tuple[str, Cell]]:
     mark = " (emulated)" if result.runtime.emulated else ""
     figures = job_figures(result)
-    if latency := figures.pop("Latency", None):
-        yield "Latency", _led(latency[0] + mark, "bold", *latency[1:])
+    for label in _HEADLINES:
+        if phrases := figures.pop(label, None):
+            yield label, _led(phrases[0] + mark, "bold", *phrases[1:])
     yield "", joined(*figures.pop("Spread", ()))
     yield from condition_figures(result)
     yield from ((label, joined(*phrases) + mark) for label, phrases in figures.items())
-    yield "Placement", _placement(result)
+    for index, (phase, own) in enumerate(by_phase(result).items()):
+        placed = _placement(own)
+        yield (
+            "" if index else "Placement",
+            Text.assemble(f"{phase}: ", placed) if phase and placed else placed,
+        )
     shapes = [f"{i.name} {i.dtype}{i.shape}{'' if i.generated else ' (yours)'}" for i in result.inputs]
     more = len(shapes) > _INPUTS_NAMED and f"{len(shapes) - _INPUTS_NAMED} more"
     yield "Inputs", joined(*shapes[:_INPUTS_NAMED], more)

@@ -84,6 +84,13 @@ def decoder_hints(model: onnx.ModelProto) -> list[Notice]:
     return [Notice(code="language_model", message=message)]
 
 
+def needs_config(model: onnx.ModelProto) -> bool:
+    """Whether this is a decoder whose own graph leaves the size of its cache open."""
+    outputs = {value.name for value in model.graph.output}
+    cache = [slot for slot in onnx_file.input_slots(model) if _present_of(slot.name, outputs)]
+    return any(slot.shape and slot.shape[-1] == "kv_cache_dim" for slot in cache)
+
+
 def plan_decoder(model: onnx.ModelProto, config: DecoderConfig, name: str) -> DecoderPlan:
     if onnx_file.context_nodes(model):
         raise fixed_window(f"{name} is precompiled for a fixed window of tokens.")

@@ -122,11 +122,13 @@ class OnnxRuntime(Runtime):
         return decoder_in(folder)
 
     def outline(self, request: Request) -> ModelOutline:
-        from opfarm.runtimes.onnxruntime import onnx_file
+        from opfarm.runtimes.onnxruntime import decoder, decoder_config, onnx_file
 
         model = onnx_file.load(request.path)
         onnx_file.name_anonymous_dims(model)
-        return ModelOutline(onnx_file.input_slots(model), list(onnx_file.referred_files(model, request.path)))
+        companions = list(onnx_file.referred_files(model, request.path))
+        companions += [decoder_config.GENAI_CONFIG] if decoder.needs_config(model) else []
+        return ModelOutline(onnx_file.input_slots(model), companions)
 
     def backend_named(self, text: str) -> str | None:
         in_full = text.endswith("ExecutionProvider") or text.lower() == "qnn"
