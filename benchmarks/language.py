@@ -1,0 +1,143 @@
+"""A generation on ONNX Runtime against onnxruntime-genai's own loop, and the host's memory with a large model.
+
+BENCHMARK_DECODER names a folder from onnxruntime-genai's builder (docs/language-models.md makes one of
+SmolLM2-135M-Instruct). Without it a tiny decoder stands in, whose rates show only each loop's own cost.
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import onnx
+
+import opfarm
+from benchmarks import language_decoders as decoders
+from benchmarks.rows import Row, main
+from opfarm.analysis.latency import ratio_interval
+from opfarm.runtimes.onnxruntime.decoder_config import GENAI_CONFIG, read_genai_config
+
+_DEPTHS, _PROMPT, _DECODE = (16, 2048), 16, 32
+_ONE_ROUND: dict[str, Any] = {"rounds": 1, "iterations": 1, "warmup": 0, "threads": 1, "max_wait_s": 0}
+_LEAST_RATIO, _LEAST_COVERED, _MOST_HOST_BYTES = 0.97, 0.9, 300e6
+
+
+def _in_a_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _genai(folder: Path, ids: list[int]) -> tuple[list[int], float]:
+    """The ids and the decode rate of its second generation, on one thread."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime_genai as genai
+
+    config = genai.Config(str(folder))
+    config.overlay('{"model": {"decoder": {"session_options": {"intra_op_num_threads": 1}}}}')
+    model, length = genai.Model(config), len(ids) + _DECODE + 1
+    for _ in range(2):
+        options = genai.GeneratorParams(model)
+        # Its only way not to stop at an end token is never to choose one.
+        options.set_search_options(
+            max_length=length, min_length=length, do_sample=False, repetition_penalty=1
+        )
+        generator = genai.Generator(model, options)
+        generator.append_tokens(np.array(ids, np.int32))
+        generator.generate_next_token()
+        began_s = time.perf_counter()
+        for _ in range(_DECODE):
+            generator.generate_next_token()
+        rate = _DECODE / (time.perf_counter() - began_s)
+    return generator.get_sequence(0)[len(ids) :].tolist(), rate
+
+
+def _against_genai(farm: opfarm.Farm, folder: Path, pairs: int) -> Iterator[Row]:
+    if not find_spec("onnxruntime_genai"):
+        yield Row("Against onnxruntime-genai", "not measured", detail="pip install onnxruntime-genai")
+        return
+    vocabulary = read_genai_config(folder / GENAI_CONFIG).vocabulary
+    for depth in _DEPTHS:
+        ids = np.random.default_rng(depth).integers(vocabulary, size=depth + _PROMPT)
+        asked = {
+            "depth": depth,
+            "decode": _DECODE,
+            "inputs": {"input_ids": ids},
+            "level": "off",
+            **_ONE_ROUND,
+        }
+        ours, theirs = [], []
+        for _ in range(pairs):
+            ours.append(farm.run(folder, **asked).generation)
+            theirs.append(_in_a_fresh_process(_genai, folder, ids.tolist()))
+        same = sum(own.tokens == tokens for own, (tokens, _) in zip(ours, theirs, strict=True))
+        name, said = (
+            f"Ids at depth {depth:,}, against onnxruntime-genai",
+            f"the same in {same} of {pairs} runs",
+        )
+        yield Row(name, said, "the same", same == pairs, folder.name)
+        rates = [own.decode_tokens_per_s.median for own in ours]
+        ratio = ratio_interval([rate for _, rate in theirs], rates)
+        yield Row(
+            f"Decode rate at depth {depth:,}, against onnxruntime-genai",
+            f"{ratio.value:.2f}× ({ratio.ci95[0]:.2f}–{ratio.ci95[1]:.2f})",
+            f"at least {_LEAST_RATIO}×",
+            ratio.value >= _LEAST_RATIO,
+            f"{folder.name}, {median(rates):,.1f} tokens/s on one thread",
+        )
+
+
+def _coverage(farm: opfarm.Farm, folder: Path) -> Iterator[Row]:
+    """Against the profiled runs themselves, since the profiler slows them."""
+    from opfarm.formats.source import Source
+    from opfarm.runtimes.onnxruntime.decode_profile import last_generation
+
+    result = farm.run(folder, prompt=512, decode=8, **_ONE_ROUND)
+    path = next(Path(each.path) for each in result.artifacts if each.name == "profile/profile.json")
+    for phase, profile in last_generation(Source(path, "profile.json"), 8).items():
+        covered = sum(op.time_us for op in result.ops if op.phase == phase) / median(
+            profile.inference_times_us
+        )
+        name, target = f"Op times of {phase}", f"at least {_LEAST_COVERED:.0%} of its time"
+        yield Row(name, f"{covered:.0%}", target, covered >= _LEAST_COVERED, folder.name)
+
+
+def _host_peak_bytes(home: Path, model: Path) -> int:
+    with opfarm.Farm(home) as farm:
+        assert farm.run(model, prompt=16, decode=4, **_ONE_ROUND).generation
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def _host_memory(scratch: Path, size_bytes: int) -> Row:
+    """The weights are a file of zeros that no op reads, so only the host and the push handle them."""
+    model = decoders.decoder()
+    ballast = model.graph.initializer.add(name="ballast", data_type=onnx.TensorProto.UINT8, dims=[size_bytes])
+    ballast.data_location = onnx.TensorProto.EXTERNAL
+    ballast.external_data.add(key="location", value="large.data")
+    (scratch / "large.onnx").write_bytes(model.SerializeToString())
+    with (scratch / "large.data").open("wb") as weights:
+        weights.truncate(size_bytes)
+    peak_bytes = _in_a_fresh_process(_host_peak_bytes, scratch / "home", scratch / "large.onnx")
+    name = f"The host's memory with a {size_bytes / 1e9:g} GB model"
+    return Row(name, f"{peak_bytes / 1e6:.0f} MB", "under 300 MB", peak_bytes < _MOST_HOST_BYTES)
+
+
+def run(quick: bool) -> list[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        folder = Path(os.environ.get("BENCHMARK_DECODER") or decoders.save_decoder(scratch, "genai"))
+        with opfarm.Farm(scratch / "home") as farm:
+            rows = [*_against_genai(farm, folder, 3 if quick else 7), *_coverage(farm, folder)]
+        return [*rows, _host_memory(scratch, 10**9 if quick else 4 * 10**9)]
+
+
+if __name__ == "__main__":
+    sys.exit(main(run))
