@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opfarm.errors import ModelError
 from opfarm_protocol.base import Notice
+
+if TYPE_CHECKING:
+    from opfarm.models.quantization import Quantization
 
 _HEAD_BYTES = 64
 _IMPOSTORS = (
@@ -52,6 +56,8 @@ class InputSlot:
     """What its values decide of the model's work, such as `the branch of If 'choose'`."""
     is_count: bool = False
     """Its values are a depth, a size or a scale, which must be 1 or more."""
+    quantization: "Quantization | None" = None
+    """It takes real numbers, which its driver turns into these codes."""
 
 
 @dataclass(frozen=True)
@@ -83,5 +89,7 @@ class ModelDescription:
     backend: str
     """What it was compiled for, else its runtime's CPU backend."""
     warnings: list[Notice] = field(default_factory=list)
+    inputs_unknown: bool = False
+    """Only a device can read them, so its driver checks the given ones and generates the rest."""
     language: LanguageModel | None = None
     """If set, the job is a generation, and `inputs` go unused."""

@@ -122,6 +122,8 @@ def _converted(array: Array, slot: InputSlot, warnings: list[Notice]) -> Array:
     """The array in the model's type, unless that would change its values by more than rounding."""
     if slot.dtype == STRING and array.dtype.kind in "US":
         return np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
+    if slot.quantization:
+        array = slot.quantization.given(slot.name, array, warnings)
     dtype = unpacked_dtype(slot.dtype)
     if dtype is not None and array.dtype == dtype:
         return array
@@ -189,6 +191,3 @@ def read_arrays(path: Path) -> dict[str, Array]:
             f"{path} is not a whole .npy or .npz file of plain arrays.",
             "Save it again with numpy.save or numpy.savez. Pickled objects are not read.",
         ) from None
-
-
-_read = read_arrays

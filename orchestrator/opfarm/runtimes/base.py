@@ -26,6 +26,7 @@ from opfarm_protocol.spec import InputSpec, JobSpec
 
 if TYPE_CHECKING:
     from opfarm.importing.format import Format
+    from opfarm.models.quantization import Quantization
 
 
 def reaches_outside(spec: JobSpec, place: str) -> Forbidden:
@@ -142,6 +143,8 @@ class Runtime(ABC):
     """The keys of `--option`, each with its values; none means any."""
     options_bear_on_model: ClassVar[bool] = True
     """Whether `describe` depends on them. If not, a sweep reads a model once for all their values."""
+    model_options: ClassVar[Collection[str]] = ()
+    """The few that bear on it even so."""
     components: ClassVar[Sequence[Component]] = ()
     """How its libraries are recognised in a bundle."""
     formats: ClassVar[str | None] = None
@@ -213,6 +216,12 @@ class Runtime(ABC):
     @abstractmethod
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         """Make the breakdown from kept files alone, with no device."""
+
+    def output_quantizations(
+        self, spec: JobSpec, rounds: Sequence[Round], files: FileStore
+    ) -> "Mapping[str, Quantization]":
+        """By name, the outputs that a runner writes as codes, and that are judged as real numbers."""
+        return {}
 
     def import_formats(self) -> "Sequence[Format]":
         """The profiles that `opfarm import` and a bundle's own command can give."""

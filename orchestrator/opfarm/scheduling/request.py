@@ -20,6 +20,7 @@ from opfarm.runtimes.registry import all_runtimes, runtime_for
 from opfarm.scheduling.spec_inputs import (
     about,
     as_given,
+    assumed_slots,
     expected_outputs,
     paired_slots,
     sample_files,
@@ -95,6 +96,10 @@ def _build_with_reference(request: RunRequest, path: Path, files: FileStore, lea
         except SpecError:
             raise refusal from None
     with about(f"The reference {path.name}"):
+        if not (spec.inputs or lead):  # Only a device can read them, so the reference's stand for them.
+            spec = _build_model(
+                request, files, _build_model(RunRequest(path, seed=request.seed), files, None)
+            )
         inner = _build_model(RunRequest(path), files, spec, same_inputs=True)
     spec.reference = ReferenceSpec(name=inner.model.name, sha256=inner.model.sha256, spec=inner)
     return spec
@@ -137,6 +142,9 @@ def _build_model(
                 "Leave --prompt, --decode and --depth out, or give its own runner's log to `opfarm import`.",
             )
         else:
+            if described.inputs_unknown:
+                slots = assumed_slots(request.inputs, request.samples, lead.inputs if lead else None)
+                described = replace(described, inputs=slots)
             if lead:
                 inputs, samples = _inputs_of(
                     lead, described.inputs, request, files, generated_too=same_inputs

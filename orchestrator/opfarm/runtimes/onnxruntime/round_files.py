@@ -43,7 +43,7 @@ def collate_rounds(spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> 
     profiled = next((done for done in reversed(rounds) if done.purpose == "profile"), None)
     compiled = named.get(OPTRACE_COMPILE if profiled and profiled.name == "optrace" else COMPILE)
     # A reloaded context binary shows each partition as one node, so the compile round knows more.
-    placing = compiled or profiled or next(iter(rounds), None)
+    placing = compiled or profiled or min(rounds, key=lambda done: done.purpose != "timed", default=None)
     profile = profiled.source(files, ORT_PROFILE) if profiled else None
     qnn = profiled.source(files, QNN_CSV) if profiled else None
     qnn_load = named[COMPILE].source(files, QNN_CSV) if COMPILE in named else None

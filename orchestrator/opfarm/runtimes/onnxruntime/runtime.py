@@ -1,10 +1,11 @@
 """ONNX Runtime as the rest of opfarm sees it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opfarm.analysis.breakdown import Breakdown
 from opfarm.bundles.binaries import version_key
@@ -22,12 +23,15 @@ from opfarm.runtimes.onnxruntime.options import (
     normalize_backend,
     split_options,
 )
-from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, QNN, check_hexagon
+from opfarm.runtimes.qnn.libraries import BACKEND_LIBRARIES, QNN, WHEEL_VERSION, check_hexagon
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
+
+if TYPE_CHECKING:
+    from opfarm.models.quantization import Quantization
 
 RECIPE = Recipe(
     "onnxruntime",
@@ -35,7 +39,6 @@ RECIPE = Recipe(
 )
 _ANDROID_VERSION = "1.29.0"
 _ANDROID_QNN_VERSION = "2.42.0"  # The one that this AAR's POM asks for.
-_QNN_PLUGIN_VERSION = "2.7.0"
 _ARM_PLUGIN_GLIBC = "2.34"
 _WHEEL_VERSION = "1.32.0"
 _OLDEST_WHEEL = (1, 24)  # QNN's plugin loads in no older one.
@@ -49,6 +52,7 @@ class OnnxRuntime(Runtime):
     backends = PROVIDERS
     default_backend = "cpu"
     options_bear_on_model = False
+    model_options = ("graph",)
     formats = "opfarm.runtimes.onnxruntime.importers:FORMATS"
     components = (
         Component(
@@ -77,12 +81,21 @@ class OnnxRuntime(Runtime):
         identifier = head[4:8]
         if re.fullmatch(rb"ORTM|TFL3|ET\d\d", identifier):
             return identifier == b"ORTM"
-        return head.startswith(b"\x08") or path.suffix.lower() in (".onnx", ".ort")
+        if head.startswith(b"\x08") or path.suffix.lower() in (".onnx", ".ort"):
+            return True
+        from opfarm.runtimes.onnxruntime.compiled_model import is_compiled
+
+        return not head.startswith(b"GGUF") and is_compiled(path)
 
     def describe(self, request: Request) -> ModelDescription:
         from opfarm.models.description import read_head
         from opfarm.runtimes.onnxruntime import data_flow, decoder, decoder_config, onnx_file, ort_file
+        from opfarm.runtimes.onnxruntime.compiled_model import describe_compiled
 
+        if compiled := describe_compiled(request):
+            if request.generates:
+                raise decoder_config.fixed_window(f"{request.path.name} is compiled for fixed shapes.")
+            return compiled
         model = onnx_file.load(request.path)
         is_ort = ort_file.is_ort(read_head(request.path))
         precompiled = any(
@@ -123,7 +136,10 @@ class OnnxRuntime(Runtime):
 
     def outline(self, request: Request) -> ModelOutline:
         from opfarm.runtimes.onnxruntime import decoder, decoder_config, onnx_file
+        from opfarm.runtimes.onnxruntime.compiled_model import describe_compiled
 
+        if compiled := describe_compiled(request):
+            return ModelOutline(compiled.inputs)
         model = onnx_file.load(request.path)
         onnx_file.name_anonymous_dims(model)
         companions = list(onnx_file.referred_files(model, request.path))
@@ -163,14 +179,21 @@ class OnnxRuntime(Runtime):
                 f"maven:com.qualcomm.qti:qnn-runtime:{_ANDROID_QNN_VERSION}",
             ]
         sources = [f"onnxruntime=={_runtime_version(facts)}"]
-        plugin = _installed_version("onnxruntime-qnn") or _QNN_PLUGIN_VERSION
+        plugin = _installed_version("onnxruntime-qnn") or WHEEL_VERSION
         return [*sources, f"onnxruntime-qnn=={plugin}"] if is_qnn(backend) else sources
 
     def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
+        from opfarm.runtimes.onnxruntime.compiled_driver import start_qnn
         from opfarm.runtimes.onnxruntime.driver import OnnxDriver
-        from opfarm.runtimes.onnxruntime.qnn_driver import QnnDriver
 
-        return (QnnDriver if is_qnn(spec.backend) else OnnxDriver)(spec, bundle, device)
+        return (start_qnn if is_qnn(spec.backend) else OnnxDriver)(spec, bundle, device)
+
+    def output_quantizations(
+        self, spec: JobSpec, rounds: Sequence[Round], files: FileStore
+    ) -> "Mapping[str, Quantization]":
+        from opfarm.runtimes.onnxruntime.compiled_model import output_quantizations
+
+        return output_quantizations(spec, rounds, files)
 
     def collate(self, spec: JobSpec, rounds: Sequence[Round], files: FileStore) -> Breakdown:
         from opfarm.runtimes.onnxruntime.round_files import collate_rounds
