@@ -18,7 +18,7 @@ NAMES = (
         "listing",
         "many_devices",
     ),
-    *("faults", "regressions", "comparisons", "layers", "first_night"),
+    *("faults", "regressions", "comparisons", "layers", "language", "first_night"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -1,4 +1,4 @@
-"""A generation on ONNX Runtime against onnxruntime-genai's own loop, and the host's memory with a large model.
+"""A generation on ONNX Runtime against onnxruntime-genai's, and the host's memory with a large model.
 
 BENCHMARK_DECODER names a folder from onnxruntime-genai's builder (docs/language-models.md makes one of
 SmolLM2-135M-Instruct). Without it a tiny decoder stands in, whose rates show only each loop's own cost.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opfarm.analysis.comparison.model import Comparison
+from opfarm.analysis.generation import by_phase
 from opfarm.reports.html import charts
 from opfarm.reports.html.charts import sides_chart
 from opfarm.reports.html.layers import layers_view
@@ -32,22 +33,28 @@ _TYPES_SHOWN = 9
 
 
 def job_view(result: Result) -> dict[str, Any]:
-    types = op_types(result, _BARS)
     return {
         "result": result,
         "verdict": job_verdict(result),
         "figures": job_figures(result),
         "layers": layers_view(result),
         "output_phrases": [[output_verdict(one), *output_figures(one)] for one in result.outputs],
-        "segments": strip(result),
-        "types": types,
-        "looks": [_look(group, result) for group in types],
-        "fallbacks": costliest_fallbacks(result),
+        "by_phase": {phase: _breakdown_view(own) for phase, own in by_phase(result).items()},
         "rounds": charts.rounds_of(result),
         "rounds_chart": charts.rounds_chart(result),
         "sustained_chart": charts.sustained_chart(result),
         "conditions_chart": charts.conditions_chart(result.conditions),
         "op_table": op_table(result),
+    }
+
+
+def _breakdown_view(result: Result) -> dict[str, Any]:
+    types = op_types(result, _BARS)
+    return {
+        "segments": strip(result),
+        "types": types,
+        "looks": [_look(group, result) for group in types],
+        "fallbacks": costliest_fallbacks(result),
     }
 
 
