@@ -5,6 +5,7 @@
 Apache Otava and asv are measured beside it, with their default settings, if they can be imported.
 """
 
+import operator
 import sys
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
@@ -18,25 +19,33 @@ from opfarm.analysis.regressions import find_regressions
 SEED = 8_000
 """No threshold was chosen with this seed or the ones after it."""
 STANDARD = Scenario("60 points, step at 40")
+CORRELATED = Scenario("correlated noise (0.5)", carry_over=0.5)
 VARIANTS = (
     Scenario("heavy tails", heavy_tails=True),
     Scenario("20 points, step at 12", length=20, step_at=12),
     Scenario("200 points, step at 150", length=200, step_at=150),
     Scenario("step at 10", step_at=10),
     Scenario("step at 55", step_at=55),
-    Scenario("correlated noise (0.5)", carry_over=0.5),
+    CORRELATED,
 )
+MOST_FALSE_ALARMS = {STANDARD: 0.02, CORRELATED: 0.05}
+LEAST_FOUND = {STANDARD: 0.9}
+MOST_ALERTS_A_MONTH = 0.5
 HALF_SHARED = Lab("reruns share half the noise", shared=0.5)
+HEAVY_TAILS = Lab("heavy tails", shared=0.5, heavy_tails=True)
+SPIKED_NIGHTS = Lab("1% of nights spiked, reruns too", shared=0.5, night_spike_rate=0.01)
 LABS = (
     HALF_SHARED,
     Lab("independent reruns"),
     Lab("reruns share all the noise", shared=1.0),
     Lab("noise from 0.5% to 5%", shared=0.5, noise=(0.005, 0.05)),
-)
-HARD_LABS = (
     Lab("correlated nights (0.5)", shared=1.0, carry_over=0.5),
-    Lab("heavy tails", shared=0.5, heavy_tails=True),
-    Lab("1% of nights spiked, reruns too", shared=0.5, night_spike_rate=0.01),
+    HEAVY_TAILS,
+    SPIKED_NIGHTS,
+)
+CHANGING_LABS = tuple(
+    replace(lab, name=f"{lab.name}, and a change every night", changes=True)
+    for lab in (HEAVY_TAILS, SPIKED_NIGHTS)
 )
 STEPPED = Lab("steps", series=201, shared=0.5, steps=(0.05, 0.10, 0.30))
 
@@ -46,7 +55,7 @@ def run(quick: bool) -> list[Row]:
     if quick:
         return [*rows, _false_alert_row(HALF_SHARED, 1, has_target=True), *_delay_rows()]
     rows += [_false_alert_row(lab, 3, has_target=True) for lab in LABS]
-    rows += [_false_alert_row(lab, 3, has_target=False) for lab in HARD_LABS]
+    rows += [_false_alert_row(lab, 3, has_target=False) for lab in CHANGING_LABS]
     return rows + _delay_rows()
 
 
@@ -89,9 +98,9 @@ def _scenario_rows(
     scenario: Scenario, trials: int, peers: dict[str, Detector], peer_trials: int
 ) -> list[Row]:
     rows = []
-    for name, count, target, least, most in (
-        ("False alarms", false_alarms, "at most 2%", 0.0, 0.02),
-        ("Step found", steps_found, "at least 90%", 0.9, 1.0),
+    for name, count, limit, words, meets in (
+        ("False alarms", false_alarms, MOST_FALSE_ALARMS.get(scenario), "at most", operator.le),
+        ("Step found", steps_found, LEAST_FOUND.get(scenario), "at least", operator.ge),
     ):
         hits = count(opfarm_steps, scenario, trials, SEED)
         detail = [f"{trials} series"]
@@ -99,8 +108,9 @@ def _scenario_rows(
             theirs = count(detector, scenario, peer_trials, SEED)
             detail.append(f"{peer}: {rate(theirs, peer_trials)} of {peer_trials}")
         row = Row(f"{name}: {scenario.name}", rate(hits, trials), detail="; ".join(detail))
-        met = least <= hits / trials <= most
-        rows.append(replace(row, target=target, met=met) if scenario is STANDARD else row)
+        if limit is not None:
+            row = replace(row, target=f"{words} {limit:.0%}", met=meets(hits / trials, limit))
+        rows.append(row)
     return rows
 
 
@@ -113,8 +123,8 @@ def _false_alert_row(lab: Lab, replays: int, *, has_target: bool) -> Row:
     return Row(
         f"False alerts a month: {lab.name}",
         f"{monthly:.2f} ({low:.2f}–{high:.2f})",
-        "at most 1" if has_target else None,
-        monthly <= 1 if has_target else None,
+        f"at most {MOST_ALERTS_A_MONTH}" if has_target else None,
+        monthly <= MOST_ALERTS_A_MONTH if has_target else None,
         f"{len(alerts)} in {replays} × {lab.nights} nights of {lab.series} series, "
         f"{sum(night < 30 for night in alerts)} in a first month; "
         f"{sum(outcome.reruns for outcome in outcomes) / nights:.1f} reruns a night",

@@ -25,6 +25,8 @@ class Lab:
     night_spike_rate: float = 0.0
     """Spikes that last through a night's reruns."""
     heavy_tails: bool = False
+    changes: bool = False
+    """Something that no pair can judge changes every night. Otherwise nothing ever changes."""
     steps: tuple[float, ...] = ()
     """Dealt out to the series in turn. Each begins on a night of the middle third."""
 
@@ -80,7 +82,8 @@ def _begin_night(track: _Track, night: int, lab: Lab, rng: np.random.Generator) 
     track.error = carried * track.error + np.sqrt(1 - carried**2) * error
     track.level = 1000 * np.exp(track.error) * (1 + track.step * (night >= track.step_night))
     track.level *= 1.3 if rng.random() < lab.night_spike_rate else 1
-    track.series = replace(track.series, nights=[*track.series.nights, Night(_job(track, lab, rng))])
+    tonight = Night(_job(track, lab, rng), changed=lab.changes)
+    track.series = replace(track.series, nights=[*track.series.nights, tonight])
 
 
 def _job(track: _Track, lab: Lab, rng: np.random.Generator) -> float:

@@ -16,11 +16,13 @@ from opfarm_protocol.metrics import LATENCY, METRICS
 CALM = list(np.random.default_rng(2).normal(100, 1, 20))
 
 
-def settle(past, tonight, *, reruns=None, interval=None, metric=LATENCY, open_changes=(), others=0):
+def settle(
+    past, tonight, *, reruns=None, interval=None, metric=LATENCY, open_changes=(), others=0, changed=True
+):
     """The final verdict and the reruns it took. Reruns repeat tonight's value unless they are given."""
     done = []
     while True:
-        nights = [*(Night(value, interval) for value in past), Night(tonight, interval, tuple(done))]
+        nights = [*(Night(value, interval) for value in past), Night(tonight, interval, tuple(done), changed)]
         series = Series(nights, metric, open_changes)
         verdict = judge(series, sweep_noise([series] + [Series([Night(v) for v in CALM])] * others))
         if verdict.state != "rerun":
@@ -69,6 +71,33 @@ def test_a_small_step_adds_up_over_nights_and_is_dated_to_its_first():
     assert settle(CALM, 105)[0].state == "steady"
     verdict, _ = settle([*CALM, None, *[105] * 8], 105)
     assert (verdict.state, verdict.index) == ("worse", 21)
+
+
+@pytest.mark.parametrize(("past", "slow"), [(CALM, 112), (CALM[:12], 130)])
+def test_a_rise_that_no_change_explains_needs_a_second_night(past, slow):
+    assert settle(past, slow, changed=True)[0].state == "worse"
+    assert settle(past, slow, changed=False)[0].state == "steady"
+    verdict, _ = settle([*past, slow], slow, changed=False)
+    assert (verdict.state, verdict.index) == ("worse", len(past))
+
+
+@pytest.mark.parametrize(("past", "slow"), [(CALM, 125), (CALM[:1], 160)])
+def test_a_large_rise_needs_no_change_to_be_told_at_once(past, slow):
+    assert settle(past, slow, changed=False)[0].state == "worse"
+
+
+def test_one_bad_night_does_not_carry_a_middling_one():
+    assert settle([*CALM, 111], 104.5, changed=False)[0].state == "steady"
+
+
+@pytest.mark.parametrize(
+    ("flukes", "changed", "state"), [(1, False, "worse"), (2, False, "steady"), (2, True, "worse")]
+)
+def test_two_flukes_that_were_no_bad_commits_make_the_whole_sweep_wait(flukes, changed, state):
+    calm = [Night(value) for value in CALM]
+    other = Series([*calm[:10], Night(130, reruns=[130] * 3, changed=changed), *calm[10:]])
+    series = Series([*calm, Night(130, reruns=[130] * 3)])
+    assert judge(series, sweep_noise([series, *[other] * flukes])).state == state
 
 
 def test_losing_an_improvement_is_a_regression():
@@ -122,8 +151,17 @@ def test_bad_input_is_refused():
         judge(Series([Night(1)]), sweep_noise([]))
 
 
-def test_a_quiet_sweep_has_at_most_one_false_alert_a_month():
-    assert len(replay(Lab("quiet", shared=0.5), seed=41).false_alerts) <= 3
+@pytest.mark.parametrize(
+    "simulated",
+    [
+        Lab("quiet", nights=30, shared=0.5),
+        Lab("heavy tails", nights=30, shared=0.5, heavy_tails=True),
+        Lab("whole nights spike", nights=30, shared=0.5, night_spike_rate=0.01),
+    ],
+    ids=lambda lab: lab.name,
+)
+def test_a_sweep_in_which_nothing_changes_is_quiet_from_its_first_month(simulated):
+    assert replay(simulated, seed=41).false_alerts == []
 
 
 def test_larger_steps_are_reported_sooner():
@@ -134,7 +172,7 @@ def test_larger_steps_are_reported_sooner():
 
 
 def test_a_lab_whose_whole_nights_spike_stops_alerting_on_them():
-    lab = Lab("flukes", series=100, nights=60, shared=0.5, night_spike_rate=0.02)
+    lab = Lab("flukes", series=100, nights=60, shared=0.5, night_spike_rate=0.02, changes=True)
     # About 80 nights spike after the twentieth.
     assert sum(night >= 20 for night in replay(lab, seed=43).false_alerts) <= 3
 

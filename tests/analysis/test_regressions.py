@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.regressions import STANDARD, opfarm_steps
+from benchmarks.regressions import CORRELATED, STANDARD, opfarm_steps
 from benchmarks.regressions_series import false_alarms, steps_found
 from opfarm.analysis.regressions import find_changes, find_regressions
 from opfarm.errors import SpecError
@@ -20,6 +20,11 @@ def noisy(*levels, noise=0.01):
 def test_false_alarms_and_detections_meet_their_targets():
     assert false_alarms(opfarm_steps, STANDARD, 1000, seed=31) <= 20
     assert steps_found(opfarm_steps, STANDARD, 1000, seed=31) >= 900
+
+
+def test_wandering_noise_is_seldom_taken_for_steps_and_hides_few():
+    assert false_alarms(opfarm_steps, CORRELATED, 600, seed=32) <= 36
+    assert steps_found(opfarm_steps, CORRELATED, 200, seed=32) >= 130
 
 
 def test_a_gradual_slowdown_is_reported():

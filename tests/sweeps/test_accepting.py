@@ -41,13 +41,13 @@ def test_only_the_finding_that_was_seen_is_accepted_and_that_can_be_undone(night
 
 def test_an_accept_keeps_what_the_history_knows_of_its_noise(nights):
     at(nights, 1000, 8)
-    nights.run(measured(1300))
+    assert [len(nights.run(measured(1300)).regressions) for _ in range(2)] == [0, 1]
     nights.sweeps.accept(1)
 
     (finding,) = [finding for report in at(nights, 1430, 8) for finding in report.regressions]
 
     assert finding.before == 1300 and finding.ratio == pytest.approx(1.10, abs=0.005)
-    assert finding.since.labels["commit"] == "c10" and finding.cause == "device"
+    assert finding.since.labels["commit"] == "c11" and finding.cause == "device"
 
 
 def test_an_open_regression_gives_its_present_cost_and_is_accepted_only_at_that(nights):

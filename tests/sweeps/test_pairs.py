@@ -60,6 +60,16 @@ def test_a_step_that_the_old_files_made_too_is_the_devices(nights):
     assert finding.cause == "device"
 
 
+@pytest.mark.parametrize(("spread", "told"), [(0.001, [0, 1]), (0.3, [1, 0])])
+def test_a_rise_waits_for_a_second_night_if_a_pair_cleared_the_new_files(nights, spread, told):
+    nights.steady(5)
+    first = new_model(nights, measured(1400), pair(1.0, spread, base=1400), measured(1400))
+    reports = [first, new_model(nights, measured(1400))]
+
+    assert [len(report.regressions) for report in reports] == told
+    assert [finding.cause for finding in reports[1].regressions] == ["device"] * told[1]
+
+
 def test_a_bundle_that_was_chosen_tonight_is_paired_with_the_one_before(nights):
     report = nights.run(measured(bundle="newer"), pair(1.05))
 

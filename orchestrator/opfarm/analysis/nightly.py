@@ -2,6 +2,7 @@
 
 The whole sweep has one budget of false alerts a month. A rerun may share whatever made its night
 slow, so reruns only rule out spikes, and a night counts as one point however often it ran.
+A rise that no change explains is more often a bad night than a step, so it needs stronger evidence.
 """
 
 import math
@@ -30,6 +31,12 @@ MAX_CHANCE = 2e-4
 GROSS_STEP = math.log(1.35)
 GROSS_SIGMAS = 3.0
 RECOVERY_SIGMAS = 4.0
+AT_ONCE = math.log(1.45)
+"""A rise that no change explains needs a second night, unless it is this large."""
+AT_ONCE_IF_STEADY = math.log(1.2)
+NIGHTS_TO_PROVE_STEADY = 14
+FLUKES_BY_CHANCE = 1
+"""A steady sweep may have had this many in a month, since every run of a night can spike by chance."""
 _POOL_WEIGHT = 6
 """The sweep's typical noise counts for as much as this many nights of a series' own."""
 _START_TESTS = 3
@@ -84,10 +91,20 @@ def judge(series: Series, noise: SweepNoise) -> NightVerdict:
         if len(series.nights[-1].reruns) >= MAX_RERUNS:
             return _unchanged(series)
         return NightVerdict("rerun", places[start + rise[0]], ratio_of(rise[1]))
-    # Where whole nights are known to spike, a rise must tower over those flukes or outlast them.
-    if rise and pooled.fluke_rate and rise[1] < pooled.fluke_height + 2 * spread.sigma:
-        rise = _rise(levels[start:], _in_a_row(pooled.fluke_rate, chance), least, spread, chance)
+    if rise and rise[1] < _least_at_once(series, places[start + rise[0]], pooled, spread.sigma):
+        nights = max(_in_a_row(pooled.fluke_rate, chance), 2) if pooled.fluke_rate else 2
+        rise = _rise(levels[start:], nights, least, spread, chance)
     return NightVerdict("worse", places[start + rise[0]], ratio_of(rise[1])) if rise else _unchanged(series)
+
+
+def _least_at_once(series: Series, first: int, pooled: MetricNoise, sigma: float) -> float:
+    """A lower rise since the night `first` could be a fluke, and must outlast one."""
+    at_once = pooled.fluke_height + 2 * sigma if pooled.fluke_rate else 0.0
+    if series.metric.timed and not any(night.changed for night in series.nights[first:]):
+        is_known = len(series.measured[0]) > NIGHTS_TO_PROVE_STEADY
+        is_steady = is_known and pooled.device_flukes <= FLUKES_BY_CHANCE
+        at_once = max(at_once, AT_ONCE_IF_STEADY if is_steady else AT_ONCE)
+    return at_once
 
 
 def _check(series: Series, noise: SweepNoise) -> None:
@@ -149,6 +166,8 @@ def _rise(
     calm = levels[kept]
     if len(calm) < 2:
         return None
+    if nights > 1:
+        calm = np.minimum(calm, np.sort(calm)[-2])  # One bad night must not carry ordinary ones with it.
     before = np.arange(1, len(calm))
     after = len(calm) - before
     sums = np.cumsum(calm)

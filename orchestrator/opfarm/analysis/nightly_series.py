@@ -37,6 +37,8 @@ class Night:
     interval: tuple[float, float] | None = None
     """The job's own 95% interval."""
     reruns: Sequence[float] = ()
+    changed: bool = False
+    """What ran may differ from the night before in a way that could explain a rise."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class MetricNoise:
     fluke_rate: float = 0.0
     """The share of nights that stayed slow through their reruns, and were normal the night after."""
     fluke_height: float = 0.0
+    device_flukes: int = 0
+    """How many flukes of the last month came with no change, and so were no bad commits."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ def job_noise(series: Series) -> float:
 def _pool(metric: Metric, group: list[Series]) -> MetricNoise:
     grown = [series for series in group if len(series.measured[0]) > _MIN_NIGHTS_TO_POOL]
     typical = float(np.quantile([metric.assumed_noise] + [series.own_noise for series in grown], 0.75))
-    nights = spiked = 0
+    nights = spiked = device_flukes = 0
     flukes: dict[int, list[float]] = defaultdict(list)
     for series in grown:
         places, first_runs = series.measured
@@ -132,9 +136,10 @@ def _pool(metric: Metric, group: list[Series]) -> MetricNoise:
             index, height = places[start + at], float(levels[start + at] - around[at])
             if series.nights[index].reruns and height > FLUKE_SIGMAS * noise:
                 flukes[len(series.nights) - index].append(height)
+                device_flukes += not series.nights[index].changed
     spike_rate = (spiked + _ASSUMED_SPIKE_RATE * _ASSUMED_SPIKE_WEIGHT) / (nights + _ASSUMED_SPIKE_WEIGHT)
     spike_rate = max(spike_rate, _MIN_SPIKE_RATE)  # A calm month does not rule out a bad night.
-    pooled = MetricNoise(typical, spike_rate, _carry_over(grown))
+    pooled = MetricNoise(typical, spike_rate, _carry_over(grown), device_flukes=device_flukes)
     if len(flukes) < MIN_FLUKE_NIGHTS:
         return pooled
     second_highest = sorted(max(heights) for heights in flukes.values())[-2]

@@ -26,6 +26,10 @@ FALSE_STEP_CHANCE = 0.004
 """Of a step, up or down, in a series of normal noise."""
 _CANDIDATE_SIGMAS = 3.0
 _WINDOW = 32
+_HIDDEN_BY_A_CUT = 3
+"""A fitted mean lowers the residuals' correlation by about 1/n, and a cut that was searched for by this/n."""
+_CARRY_OVER_BY_CHANCE = 7
+"""A correlation under this/n is ignored. Both figures were chosen by simulation."""
 
 
 @dataclass(frozen=True)
@@ -208,7 +212,11 @@ def _prune(logs: Floats, cuts: list[int]) -> list[int]:
 def _lasting_noise(residuals: Floats, freedom: int) -> float:
     """The noise as a mean feels it: more than one point's, if each point leans on the one before."""
     variance = max(float(residuals @ residuals) / freedom, MIN_NOISE**2)
-    carry_over = min(float(residuals[1:] @ residuals[:-1]) / freedom / variance, MAX_CARRY_OVER)
-    if carry_over > 1.5 / math.sqrt(freedom):
+    seen = float(residuals[1:] @ residuals[:-1]) / freedom / variance
+    # Each cut was put where the series wanders most, so it hides some of the wandering from the residuals.
+    cuts = len(residuals) - freedom - 1
+    hidden = _HIDDEN_BY_A_CUT * cuts * (1 + 2 * max(seen, 0)) / len(residuals)
+    carry_over = min(seen + hidden, MAX_CARRY_OVER)
+    if carry_over > _CARRY_OVER_BY_CHANCE / freedom:
         variance *= (1 + carry_over) / (1 - carry_over)
     return math.sqrt(variance)

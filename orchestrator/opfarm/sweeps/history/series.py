@@ -27,6 +27,8 @@ class Point(JobFigures):
     marks: list[Mark] = []
     findings: list[FindingKind] = []
     """What was reported as worse on this night."""
+    files_cleared: bool = False
+    """Its model or bundle was new, and a pair showed that the earlier files were no faster."""
 
 
 class OpenFinding(Message):

@@ -47,6 +47,7 @@ def judge_pairs(night: CellNight, pairs: Sequence[Comparison | None]) -> bool:
     if pair and pair.ci95 and pair.ci95[1] > _LIMIT:
         shown = " to ".join(map(format_ratio, pair.ci95))
         night.cell.notes.append(f"Against the last night's files it was too noisy to tell: {shown}.")
+    night.point.files_cleared = bool(pair and pair.ci95 and pair.ci95[1] <= _LIMIT)
     if is_faster or not (pair and pair.ci95):
         for one in opened:
             one.paired = False  # Only the history can tell what is left of it.

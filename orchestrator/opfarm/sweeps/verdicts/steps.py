@@ -32,9 +32,9 @@ class MetricSteps:
 
     def series(self) -> Series:
         metric, points, nights = self._metric, self._points, []
-        for point in points:
+        for point, changed in zip(points, self._changed(points), strict=True):
             first, *reruns = point.runs.get(metric.key) or [point.value(metric) or 0.0]
-            nights.append(Night(first, point.ci95 if metric is LATENCY else None, reruns))
+            nights.append(Night(first, point.ci95 if metric is LATENCY else None, reruns, changed))
 
         def placed(steps: list[tuple[int, float]]) -> list[Change]:
             changes = (Change(sum(p.number < since for p in points), ratio) for since, ratio in steps)
@@ -57,7 +57,7 @@ class MetricSteps:
             night.confirm(finding.summary, len(night.readings.runs) <= nightly.MAX_RERUNS)
         elif verdict.state == "worse":
             finding.ratio = verdict.ratio if metric.worse == "higher" else finding.ratio
-            if metric.timed and _nothing_changed(points[verdict.index - 1 :]):
+            if metric.timed and not any(self._changed(points)[verdict.index :]):
                 finding.cause = "device"
             night.open(
                 OpenFinding(since=points[verdict.index].number, finding=finding, worse_by=verdict.ratio)
@@ -72,6 +72,15 @@ class MetricSteps:
         opened = (one.since for one in self._standing.open_of(self._metric.key))
         level = self._level_before(min(opened, default=self._night.point.number))
         return median(level[-_LEVEL_POINTS:]) if level else None
+
+    def _changed(self, points: Sequence[Point]) -> list[bool]:
+        """For each point, whether what ran could explain a step from the point before it."""
+        return [
+            at > 0
+            and _may_differ(points[at - 1], point)
+            and not (point.files_cleared and self._metric is LATENCY)
+            for at, point in enumerate(points)
+        ]
 
     def _recover(self, finding: Finding) -> None:
         finding.state, finding.summary = "recovered", f"back to normal, {finding.summary}"
@@ -152,6 +161,6 @@ class MetricSteps:
         return [point.value(self._metric) or 0.0 for point in points]
 
 
-def _nothing_changed(points: Sequence[Point]) -> bool:
-    given = [(p.workload, p.bundle, p.runtime_version, p.options) for p in points]
-    return points[0].workload is not None and all(each == given[0] for each in given)
+def _may_differ(before: Point, after: Point) -> bool:
+    old, new = ((p.workload, p.bundle, p.runtime_version, p.options) for p in (before, after))
+    return before.workload is None or old != new
