@@ -8,6 +8,7 @@ from opfarm.sweeps.plan import Cell, Hole
 from opfarm.sweeps.runs.progress import advance_sweeps
 from opfarm.sweeps.sentences import sections
 from opfarm_protocol.conditions import Method
+from opfarm_protocol.result import Measurements
 from tests.sweeps.nights import CRASH, FACTS, MAIN, UNPLUGGED, Nights, against, cell, measured
 
 SLOW = measured(1500, ops={"conv": 1000, "erf": 500})
@@ -71,6 +72,26 @@ def test_a_suspect_that_cannot_be_run_again_waits_for_the_next_night(nights):
     assert not report.regressions and "No rerun could confirm" in report.cells[0].notes[0]
 
     assert nights.run(SLOW).regressions[0].since.labels["commit"] == "c5"
+
+
+def test_a_language_models_slowdown_is_told_once_for_each_phase_and_blamed_on_its_own_ops(sqlite_store):
+    def generated(**times):
+        rates = {f"{phase}_tokens_per_s": {"median": 1e6 / time} for phase, time in times.items()}
+        ops = [
+            {"name": p, "type": "MatMul", "backend": "cpu", "time_us": t, "phase": p}
+            for p, t in times.items()
+        ]
+        return Measurements.model_validate(
+            dict(measured(times["decode"])) | {"generation": rates, "ops": ops}
+        )
+
+    nights = Nights(sqlite_store)
+    nights.run(generated(prefill=1000, decode=1000))
+
+    found = nights.run(generated(prefill=2000, decode=2000)).regressions
+
+    blamed = {finding.kind: [op.name for op in finding.culprits] for finding in found}
+    assert blamed == {"latency": ["decode"], "prefill_rate": ["prefill"]}
 
 
 def test_a_mended_regression_is_closed_and_its_return_is_told(nights):

@@ -65,7 +65,7 @@ def submitted_spec(page):
 def test_accept_takes_only_the_finding_that_the_page_showed(visit, tab, nights):
     own = [cell("accepted")]
     nights.steady(cells=own)
-    series = nights.run(measured(1200), cells=own).cells[0].series
+    series = nights.run(measured(1500), cells=own).cells[0].series
     page, questions = visit(f"/history/{series}"), []
     page.on("dialog", lambda dialog: questions.append(dialog.message))
     shown = page.locator(".sentence").inner_text()

@@ -7,11 +7,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from opfarm.analysis.comparison.ops import culprits_of, op_changes
+from opfarm.analysis.generation import in_phase
 from opfarm.store.files import FileStore
 from opfarm.store.jobs import full_result
 from opfarm.store.tables import JobRow
 from opfarm.sweeps.history.figures import JobFigures
 from opfarm.sweeps.report import Culprit, Finding, FindingKind
+from opfarm_protocol.metrics import METRICS
 from opfarm_protocol.result import Measurements, Result
 
 FAULT_KINDS: tuple[FindingKind, ...] = ("failure", "fallback", "wrong_output")
@@ -27,6 +29,8 @@ _NAMED_AT_MOST = 5
 def blame_ops(session: Session, files: FileStore, finding: Finding) -> None:
     before, after = (stored_result(session, files, job) for job in (finding.previous_job, finding.job))
     if before and after:
+        phase = METRICS[finding.kind].phase or "decode"  # A language model's latency is a decode step.
+        before, after = in_phase(before, phase), in_phase(after, phase)
         finding.culprits = culprits_between(before, after, slower=finding.state == "new")
 
 

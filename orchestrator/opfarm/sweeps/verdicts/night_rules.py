@@ -26,6 +26,8 @@ def judge_night(night: CellNight, noise: SweepNoise, pairs: Sequence[Comparison 
         return
     is_decided = files_changed(night) and judge_pairs(night, pairs)
     for metric in night.metrics:
+        if metric.phase == "decode" and LATENCY in night.metrics:
+            continue  # The latency is that of a decode step, so one slowdown would be told twice.
         if metric.key in noise.metrics and not (is_decided and metric is LATENCY):
             steps = MetricSteps(night, metric)
             steps.judge(nightly.judge(steps.series(), noise))
