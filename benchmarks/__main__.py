@@ -18,7 +18,16 @@ NAMES = (
         "listing",
         "many_devices",
     ),
-    *("faults", "regressions", "comparisons", "layers", "language", "first_night"),
+    *(
+        "faults",
+        "regressions",
+        "comparisons",
+        "layers",
+        "language",
+        "language_llamacpp",
+        "tune",
+        "first_night",
+    ),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

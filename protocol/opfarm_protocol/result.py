@@ -181,6 +181,14 @@ class SampleSummary(Message):
     """Its name. The output has its figures, unless those of the timed inputs are worse."""
 
 
+class OutputCodes(Message):
+    """The integers that an output was written as. Each stands for `(code - zero_point) * scale`."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+
+
 class OutputCheck(Message):
     """One output, and how it compares with its reference on the same inputs where it has one."""
 
@@ -202,6 +210,8 @@ class OutputCheck(Message):
     samples: SampleSummary | None = None
     sha256: str | None = None
     """Of its raw values on the job's own inputs, which are among the artifacts."""
+    codes: OutputCodes | None = None
+    """Set where those raw values are quantized, as a context binary's are."""
     sketch: list[float] = []
     """At most 64 numbers, by which it can be compared with another job's once the raw files are pruned."""
 
