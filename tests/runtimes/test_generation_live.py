@@ -53,6 +53,10 @@ def test_a_comparison_takes_turns_and_reports_show_each_phase(cli, tmp_path, wor
     page = (tmp_path / "job.html").read_text()
     assert "Time by op type in prefill" in page and "Decode rate and temperature under sustained" in page
 
+    compared = cli.json("compare", *models, *workload, *ONCE, code=None)
+    a, b = (expected_tokens("optimum", IDS, DECODE, seed) for seed in (0, 1))
+    assert compared["tokens_part_at"] == next(at for at in range(DECODE) if a[at] != b[at])
+
 
 def test_a_decoder_without_the_flags_gets_a_hint(cli, tmp_path):
     result = cli.json("run", save_decoder(tmp_path), "--dim", "total_length=2", *ONCE)

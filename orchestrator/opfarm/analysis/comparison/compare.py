@@ -5,7 +5,7 @@ from statistics import median
 from typing import get_args
 
 from opfarm.analysis.comparison.caveats import caveats_of
-from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, Side, Statistic
+from opfarm.analysis.comparison.model import DEFAULT_MARGIN, Comparison, OpChange, Side, Statistic
 from opfarm.analysis.comparison.ops import backend_changes, culprits_of, op_changes, type_changes
 from opfarm.analysis.comparison.settings import Run, differences_of, names_of
 from opfarm.analysis.comparison.verdicts import (
@@ -15,10 +15,11 @@ from opfarm.analysis.comparison.verdicts import (
     outputs_sentence,
     verdict_of,
 )
+from opfarm.analysis.generation import by_phase, in_phase, parting_notice, parting_token
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm.errors import SpecError
 from opfarm_protocol.metrics import read_metrics
-from opfarm_protocol.result import Baseline, Latency, OutputCheck, Result
+from opfarm_protocol.result import Baseline, Latency, Measurements, OutputCheck, Result
 from opfarm_protocol.spec import JobSpec
 
 _NO_RATIO = "No ratio: only one side ran on an emulator, whose times are not hardware's."
@@ -80,7 +81,8 @@ def _compare(
     ratio = _ratio(*sides, paired=interleaved) if comparable else None
     value, ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
     verdict = verdict_of(ci95, margin) if comparable else "not_compared"
-    changes = op_changes(old, new) if comparable else []
+    changes = _changes_by_phase(old, new) if comparable else []
+    of_latency = [change for change in changes if change.phase != "prefill"]
     # Without an interval the ops are still the best clue; within one that holds 1, they would explain noise.
     differs = verdict in ("slower", "faster") or (ci95 is None and abs((value or 1) - 1) > margin)
     made = Comparison(
@@ -96,18 +98,36 @@ def _compare(
         emulated=comparable and new.runtime.emulated,
         a=sides[0],
         b=sides[1],
-        culprits=culprits_of(changes, slower=(value or 1) > 1) if differs else [],
+        culprits=culprits_of(of_latency, slower=(value or 1) > 1) if differs else [],
         backend_changes=backend_changes(changes),
         ops=changes,
-        op_types=type_changes(changes),
+        op_types=type_changes(of_latency),
         differences=differences,
         warnings=[],
     )
     made.warnings = caveats_of(made, old, new)
     if made.emulated:
         made.headline += " Both were emulated."
+    if ratio and old.generation and new.generation:
+        made.headline += " The ratio is that of one decode step."
     made.headline += outputs_sentence(made)
+    if a.spec and b.spec and [i.file for i in a.spec.inputs] == [i.file for i in b.spec.inputs]:
+        made.tokens_part_at = parting_token(old.generation, new.generation)
+        made.warnings += parting_notice(old, new)
     return made
+
+
+def _changes_by_phase(a: Measurements, b: Measurements) -> list[OpChange]:
+    """An op of a language model is matched only within its phase."""
+    phases = [phase for phase in by_phase(a) | by_phase(b) if phase]
+    if not phases:
+        return op_changes(a, b)
+    changes = [
+        change.model_copy(update={"phase": phase, "summary": f"{phase}: {change.summary}"})
+        for phase in phases
+        for change in op_changes(in_phase(a, phase), in_phase(b, phase))
+    ]
+    return sorted(changes, key=lambda change: -abs(change.delta_us or 0))
 
 
 def _common_statistic(a: Latency | None, b: Latency | None) -> Statistic | None:

@@ -7,7 +7,7 @@ from pydantic import Field
 from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.conditions import RoundInfo
 from opfarm_protocol.metrics import MetricValues
-from opfarm_protocol.result import DeviceInfo, ModelInfo, OutputCheck, RuntimeInfo
+from opfarm_protocol.result import DeviceInfo, GenerationPhase, ModelInfo, OutputCheck, RuntimeInfo
 
 DEFAULT_MARGIN = 0.02
 
@@ -69,6 +69,7 @@ class OpChange(Message):
     delta_cycles: float | None
     summary: str
     """Such as `new, 3.10 ms` or `qnn-htp → cpu, 1,200 cycles → 85.0 µs`."""
+    phase: GenerationPhase | None = None
 
 
 class TypeChange(Message):
@@ -122,6 +123,8 @@ class Comparison(Message):
     """B's, judged against A's. Empty unless both had the same inputs."""
     similarity: float | None = None
     """The lowest cosine of any of them."""
+    tokens_part_at: int | None = None
+    """Where two generations from the same ids first differ, counted from prefill's token, which is 0."""
     a: Side
     b: Side
     culprits: list[OpChange]

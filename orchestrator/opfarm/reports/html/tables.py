@@ -52,6 +52,7 @@ def change_table(changes: Sequence[OpChange]) -> dict[str, Any]:
         backends = list(dict.fromkeys(side.backend for side in (change.a, change.b) if side))
         cells: list[Cell] = [
             (str(order), order),
+            change.phase or "",
             change.name,
             change.type,
             "" if change.status == "matched" else change.status,
@@ -63,7 +64,7 @@ def change_table(changes: Sequence[OpChange]) -> dict[str, Any]:
         details = {"summary": change.summary, "matched by": change.matched_by}
         details["name in A"] = change.a.name if change.a and change.a.name != change.name else None
         rows.append(_row(cells, details, alert=len(backends) > 1))
-    return _table(["#", "op", "type", "status", "ran on", "A", "B", "change"], rows, sorted_by=None)
+    return _table(["#", "phase", "op", "type", "status", "ran on", "A", "B", "change"], rows, sorted_by=None)
 
 
 def _table(titles: Sequence[str], rows: list[dict[str, Any]], *, sorted_by: str | None) -> dict[str, Any]:
