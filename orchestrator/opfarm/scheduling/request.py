@@ -127,7 +127,7 @@ def _build_model(
     request: RunRequest, files: FileStore, lead: JobSpec | None, *, same_inputs: bool = False
 ) -> JobSpec:
     timeout_s = _timeout_s(request)
-    path = _model_file(request.model)
+    path = model_file(request.model)
     runtime = runtime_for(path, request.runtime, request.backend)
     generates = path != request.model or (request.prompt, request.decode, request.depth) != (None,) * 3
     with files.scratch() as scratch:
@@ -173,7 +173,8 @@ def _build_model(
     return JobSpec.model_validate(checked_options(request) | settled)
 
 
-def _model_file(given: Path) -> Path:
+def model_file(given: Path) -> Path:
+    """The file to load, where a language model was named by its folder."""
     if not os.path.isdir(given):
         return given
     return next(filter(None, (runtime.model_in(given) for runtime in all_runtimes())), given)
