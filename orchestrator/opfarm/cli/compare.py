@@ -44,7 +44,9 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
 
 
 @click.command()
-@click.argument("sides", nargs=-1, type=click.Path(), metavar="A [B [C ...]]")
+@click.argument("a", type=click.Path(), required=False)
+@click.argument("b", type=click.Path(), required=False)
+@click.argument("more", type=click.Path(), nargs=-1, metavar="[C]...")
 @pairs_option("--vary", "vary", "KEY=A,B,...", f"What differs: {', '.join(VARYING)}, dim.NAME, option.KEY.")
 @pairs_option(
     "--across",
@@ -81,7 +83,9 @@ def _parse_percent(_: click.Context, __: click.Parameter, given: str | None) -> 
 def compare(
     context: click.Context,
     /,
-    sides: tuple[str, ...],
+    a: str | None,
+    b: str | None,
+    more: tuple[str, ...],
     vary: dict[str, str],
     across: dict[str, str],
     margin: float,
@@ -113,6 +117,7 @@ def compare(
     from opfarm.reports.terminal.progress import ProgressDisplay
     from opfarm.reports.terminal.side_table import render_side_table
 
+    sides = [side for side in (a, b, *more) if side is not None]
     if not sides and "model" not in across:
         raise click.UsageError("Missing argument 'A'. Name a model file or a job, or give --across model=...")
     if output is not None:
