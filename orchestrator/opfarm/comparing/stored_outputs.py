@@ -5,7 +5,7 @@ from collections import defaultdict
 from opfarm.analysis.outputs import compare_sketches
 from opfarm.execution.output_checks import FIRST_ROUND, SideRounds, compare_sides, same_inputs
 from opfarm.execution.output_rounds import sample_round
-from opfarm.runtimes.rounds import Round
+from opfarm.runtimes.rounds import LOG, Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.result import OutputCheck, Result
@@ -29,9 +29,11 @@ def _side(result: Result, spec: JobSpec, files: FileStore) -> SideRounds | None:
     kept: dict[str, list[FileRef]] = defaultdict(list)
     for artifact in result.artifacts:
         folder, _, name = artifact.name.partition("/")
-        if folder in wanted:
+        if folder in wanted or name == LOG:  # A log may hold the scales of the outputs.
             kept[folder].append(FileRef(name=name, sha256=artifact.sha256, size_bytes=artifact.size_bytes))
-    if not kept or not all(files.retain(file.sha256) for folder in kept.values() for file in folder):
+    if not wanted & kept.keys() or not all(
+        files.retain(file.sha256) for folder in kept.values() for file in folder
+    ):
         return None
     return SideRounds(
         spec, {name: Round(name=name, purpose="reference", files=own) for name, own in kept.items()}

@@ -8,8 +8,10 @@ import numpy as np
 from opfarm.analysis.layouts import Array, in_layout, pair_up
 from opfarm.analysis.outputs import check_output, over_samples, sketch_of
 from opfarm.execution.output_rounds import REFERENCE, reference_round, sample_round
-from opfarm.execution.stored_tensors import read_tensor, values_of
+from opfarm.execution.stored_tensors import values_of
 from opfarm.models.dtypes import is_float
+from opfarm.models.quantization import Quantization
+from opfarm.runtimes.registry import runtime_named
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
@@ -26,11 +28,21 @@ class SideRounds:
     rounds: Mapping[str, Round]
     """By name."""
 
+    def quantizations(self, files: FileStore, *, of_reference: bool = False) -> Mapping[str, Quantization]:
+        spec = (of_reference and self.spec.reference and self.spec.reference.spec) or self.spec
+        return runtime_named(spec.runtime).output_quantizations(spec, list(self.rounds.values()), files)
+
+
+class _Written(InputSpec):
+    quantization: Quantization | None
+
 
 def check_outputs(side: SideRounds, files: FileStore) -> tuple[list[OutputCheck], list[Notice]]:
     spec, rounds, reference = side.spec, side.rounds, side.spec.reference
-    expected = (reference and reference.outputs) or _written(rounds.get(REFERENCE), files)
-    of_samples = [_written(rounds.get(reference_round(n)), files) for n in range(len(spec.samples))]
+    scales = side.quantizations(files, of_reference=True)
+    expected: Sequence[InputSpec] = reference.outputs if reference else []
+    expected = expected or _written(rounds.get(REFERENCE), scales, files)
+    of_samples = [_written(rounds.get(reference_round(n)), scales, files) for n in range(len(spec.samples))]
     checks = _judge_all(side, expected, of_samples, files, loose=reference is None)
     for check in checks:
         if check.reference and reference:
@@ -48,7 +60,8 @@ def check_outputs(side: SideRounds, files: FileStore) -> tuple[list[OutputCheck]
 
 def compare_sides(a: SideRounds, b: SideRounds, files: FileStore) -> list[OutputCheck]:
     """B's outputs against A's. Empty unless both kept theirs, and had the same inputs."""
-    expected = _written(a.rounds.get(FIRST_ROUND), files)
+    scales = a.quantizations(files)
+    expected = _written(a.rounds.get(FIRST_ROUND), scales, files)
     if not expected or not same_inputs(a.spec.inputs, b.spec.inputs, files):
         return []
     shared = len(a.spec.samples) == len(b.spec.samples) and all(
@@ -56,7 +69,7 @@ def compare_sides(a: SideRounds, b: SideRounds, files: FileStore) -> list[Output
         for old, new in zip(a.spec.samples, b.spec.samples, strict=True)
     )
     count = len(a.spec.samples) if shared else 0
-    of_samples = [_written(a.rounds.get(sample_round(n)), files) for n in range(count)]
+    of_samples = [_written(a.rounds.get(sample_round(n)), scales, files) for n in range(count)]
     checks = _judge_all(b, expected, of_samples, files, loose=False)
     for check in checks:
         if check.reference:
@@ -93,10 +106,10 @@ def _judge_all(
     *,
     loose: bool,
 ) -> list[OutputCheck]:
-    first = side.rounds.get(FIRST_ROUND)
-    checks = _judge(first, expected, files, loose=loose)
+    first, scales = side.rounds.get(FIRST_ROUND), side.quantizations(files)
+    checks = _judge(first, scales, expected, files, loose=loose)
     ran = {
-        side.spec.samples[index].name: _judge(done, wanted, files, loose=loose)
+        side.spec.samples[index].name: _judge(done, scales, wanted, files, loose=loose)
         for index, wanted in enumerate(of_samples)
         if (done := side.rounds.get(sample_round(index)))
     }
@@ -107,31 +120,36 @@ def _judge_all(
 
 
 def _judge(
-    done: Round | None, expected: Sequence[InputSpec], files: FileStore, *, loose: bool
+    done: Round | None,
+    scales: Mapping[str, Quantization],
+    expected: Sequence[InputSpec],
+    files: FileStore,
+    *,
+    loose: bool,
 ) -> list[OutputCheck]:
     if done is None:
         return []
     records, checks = done.records(files, OutputWritten), []
     places = pair_up([record.name for record in records], [each.name for each in expected])
     for record, place in zip(records, places, strict=True):
-        file = done.find(record.file)
-        values = read_tensor(files, file.sha256, record.dtype, record.shape) if file else None
-        if file is None or values is None:
+        own = _stored(record, done, scales)
+        dtype, values = _real(own, files) if own else (record.dtype, None)
+        if own is None or values is None:
             checks.append(OutputCheck(name=record.name, dtype=record.dtype, shape=record.shape))
             continue
-        other = None if place is None else _counterpart(values, record.dtype, expected[place], files)
-        check = check_output(record.name, record.dtype, values, other, loose=loose)
-        check.sha256, check.sketch = file.sha256, sketch_of(values)
+        other = None if place is None else _counterpart(values, dtype, expected[place], files)
+        check = check_output(record.name, dtype, values, other, loose=loose)
+        check.sha256, check.sketch = own.file.sha256, sketch_of(values)
         checks.append(check)
     return checks
 
 
 def _counterpart(values: Array, dtype: str, expected: InputSpec, files: FileStore) -> Array | None:
     """In the layout of `values`. None where one holds quantized codes and the other real numbers."""
-    other = values_of(expected, files)
+    other_dtype, other = _real(expected, files)
     if other is None:
         return None
-    if is_float(dtype) != is_float(expected.dtype):
+    if is_float(dtype) != is_float(other_dtype):
         real = (values if is_float(dtype) else other).real.astype(np.float64)
         if not np.array_equal(real, real.round()):
             return None
@@ -139,11 +157,24 @@ def _counterpart(values: Array, dtype: str, expected: InputSpec, files: FileStor
     return other if fitted is None else fitted
 
 
-def _written(done: Round | None, files: FileStore) -> list[InputSpec]:
+def _real(tensor: InputSpec, files: FileStore) -> tuple[str, Array | None]:
+    """Its type and values, as real numbers if they are codes whose scale is known."""
+    values = values_of(tensor, files)
+    if isinstance(tensor, _Written) and tensor.quantization and values is not None:
+        return "float32", tensor.quantization.values(values)
+    return tensor.dtype, values
+
+
+def _written(done: Round | None, scales: Mapping[str, Quantization], files: FileStore) -> list[_Written]:
     if done is None:
         return []
-    return [
-        InputSpec(name=record.name, dtype=record.dtype, shape=record.shape, file=file, generated=False)
-        for record in done.records(files, OutputWritten)
-        if (file := done.find(record.file))
-    ]
+    return list(
+        filter(None, (_stored(record, done, scales) for record in done.records(files, OutputWritten)))
+    )
+
+
+def _stored(record: OutputWritten, done: Round, scales: Mapping[str, Quantization]) -> _Written | None:
+    if (file := done.find(record.file)) is None:
+        return None
+    described = record.model_dump(include={"name", "dtype", "shape"})
+    return _Written(**described, file=file, generated=False, quantization=scales.get(record.name))

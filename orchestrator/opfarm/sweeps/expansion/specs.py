@@ -1,13 +1,13 @@
 """Reads each model once for all the cells that share its file, backend and inputs."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from opfarm.errors import ModelError, SpecError
-from opfarm.runtimes.base import Request
+from opfarm.runtimes.base import Request, Runtime
 from opfarm.runtimes.registry import DEFAULT_RUNTIME, runtime_for, runtime_named
 from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.files import FileStore
@@ -31,7 +31,7 @@ class Specs:
     def compiled_for(self, path: Path, name: str, options: dict[str, str]) -> Sequence[str]:
         """The backends, where the file limits the choice."""
         runtime = runtime_named(name)
-        options = options if runtime.options_bear_on_model else {}
+        options = _bearing_on_model(runtime, options)
 
         def read() -> Sequence[str]:
             with self._files.scratch() as scratch:
@@ -41,11 +41,11 @@ class Specs:
 
     def build(self, request: RunRequest) -> JobSpec:
         # Options that have no bearing on the model were checked with the sweep file.
-        bear = runtime_named(request.runtime or DEFAULT_RUNTIME).options_bear_on_model
-        copied = (*_COPIED, "options") if not bear else _COPIED
+        options = _bearing_on_model(runtime_named(request.runtime or DEFAULT_RUNTIME), request.options)
         blank = RunRequest(request.model)
-        shared = replace(request, **{name: getattr(blank, name) for name in copied})
+        shared = replace(request, options=options, **{name: getattr(blank, name) for name in _COPIED})
         spec = self._once(repr(shared), lambda: build_spec(shared, self._files))
+        copied = _COPIED if options == request.options else (*_COPIED, "options")
         return spec.model_copy(update={name: getattr(request, name) for name in copied})
 
     def _once(self, key: Hashable, read: Callable[[], T]) -> T:
@@ -60,3 +60,7 @@ class Specs:
         if isinstance(found, Exception):
             raise found.with_traceback(None)
         return found
+
+
+def _bearing_on_model(runtime: Runtime, options: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in options.items() if runtime.options_bear_on_model or k in runtime.model_options}
