@@ -34,6 +34,16 @@ for model in sys.argv[1:]:
     options.add_session_config_entry("ep.context_embed_mode", "0")
     ort.InferenceSession(model, options)
 """
+EDGES = """
+<ir_version: 10, opset_import: ["": 21]>
+edges (float[1, 4] a, float[2, 3] b) => (float[1, 4] x, float[2, 3] y)
+<float coarse = {0.015625}, int8 low = {-3}, float fine = {0.0001}, uint16 high = {30000}> {
+    aq = QuantizeLinear(a, coarse, low)  ad = DequantizeLinear(aq, coarse, low)  sum = Add(ad, ad)
+    xq = QuantizeLinear(sum, coarse, low)  x = DequantizeLinear(xq, coarse, low)
+    bq = QuantizeLinear(b, fine, high)  bd = DequantizeLinear(bq, fine, high)  square = Mul(bd, bd)
+    yq = QuantizeLinear(square, fine, high)  y = DequantizeLinear(yq, fine, high)
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +51,8 @@ def made(tmp_path_factory):
     """`conv.bin` is `probe.onnx`, whose edges have the scale 1/64 and the zero point 128."""
     folder = tmp_path_factory.mktemp("binaries")
     models = {"conv.bin": demo.probe(folder), "two.bin": demo.with_fallback(folder)}
+    models["mixed.bin"] = folder / "edges.onnx"
+    onnx.save(onnx.parser.parse_model(EDGES), folder / "edges.onnx")
     words = [sys.executable, "-c", COMPILE, *models.values()]
     subprocess.run(words, check=True, capture_output=True, cwd=folder, env={"ORT_DISABLE_TELEMETRY": "1"})
     for name, model in models.items():
@@ -52,10 +64,11 @@ def partitions_of(context_model):
     return [node for node in onnx.load(context_model).graph.node if node.op_type == "EPContext"]
 
 
-def assert_matches(result):
-    (output,) = result["outputs"]
-    assert (output["dtype"], output["reference_name"]) == ("float32", "probe.onnx")
-    assert output["max_abs_error"] <= 1 / 64 and output["cosine"] > 0.999
+def assert_matches(result, reference):
+    assert result["outputs"]
+    for output in result["outputs"]:
+        assert (output["dtype"], output["reference_name"]) == ("float32", reference)
+        assert output["max_error"] <= 1 / 64 and output["cosine"] > 0.999
 
 
 def test_the_metadata_is_what_the_model_was_compiled_with(made):
@@ -65,12 +78,17 @@ def test_the_metadata_is_what_the_model_was_compiled_with(made):
     assert binary.soc == "SM8650" and graph.name == partitions_of(made / "probe_ctx.onnx")[0].name
     for tensor in (*graph.inputs, *graph.outputs):
         assert (tensor.shape, tensor.quantization) == ([1, 8, 16, 16], Quantization("uint8", 1 / 64, 128))
+    (mixed,) = read_on_host(made / "mixed.bin").graphs
+    assert {each.name: (each.shape, each.quantization) for each in mixed.inputs} == {
+        "aq": ([1, 4], Quantization("int8", 1 / 64, -3)),
+        "bq": ([2, 3], Quantization("uint16", pytest.approx(0.0001), 30000)),
+    }
 
 
 def test_a_binary_gives_cycles_per_op_and_the_answers_of_its_source(cli, made):
     result = cli.json("run", made / "conv.bin", *ONCE, "--reference", made / "probe.onnx")
 
-    assert_matches(result)
+    assert_matches(result, "probe.onnx")
     runtime = result["runtime"]
     assert (runtime["backend"], runtime["options"]["compiled_for"]) == ("qnn-htp", "SM8650")
     assert runtime["options"]["compiled_with"] == runtime["components"]["qnn"]
@@ -79,17 +97,19 @@ def test_a_binary_gives_cycles_per_op_and_the_answers_of_its_source(cli, made):
 
 
 def test_a_phone_reads_the_binary_where_the_host_cannot(cli, made, phone, monkeypatch, tmp_path):
-    on_host = read_on_host(made / "conv.bin")
+    on_host = read_on_host(made / "mixed.bin")
     monkeypatch.setenv(VARIABLE, "device")
     cli.add("phone", phone)
     there = (*ONCE, "--device", "phone", "--level", "off")
 
-    result = cli.json("run", made / "conv.bin", *there, "--reference", made / "probe.onnx")
+    result = cli.json("run", made / "mixed.bin", *there, "--reference", made / "edges.onnx")
 
-    assert_matches(result)
+    assert_matches(result, "edges.onnx")
     assert [part["backend"] for part in result["partitions"]] == ["qnn-htp"]
     cli("job", "fetch", result["id"], "-o", tmp_path)
     assert binary_reader.parse_answer(next(tmp_path.glob("read-*/log.txt")).read_text(), "") == on_host
+    error = cli.json("run", made / "two.bin", *there, code=None)["error"]
+    assert all(node.name in error["message"] for node in partitions_of(made / "fallback_demo_ctx.onnx"))
     (tmp_path / "junk.bin").write_bytes(bytes(range(256)))
     error = cli.json("run", tmp_path / "junk.bin", *there, code=None)["error"]
     assert "QNN cannot read junk.bin as a context binary" in error["message"]
@@ -137,7 +157,7 @@ def test_a_dlc_is_compiled_once_by_the_bundles_generator(cli, made, tmp_path):
     second = cli.json(*run, "--input", tmp_path / "codes.npy", "--reference", tmp_path / "zeros.npy")
 
     assert "inputs_generated_late" in codes(first) and "context_reused" in codes(second) - codes(first)
-    assert second["outputs"][0]["max_abs_error"] == 0, "the code 128 is zero, and the convolution has no bias"
+    assert second["outputs"][0]["max_error"] == 0, "the code 128 is zero, and the convolution has no bias"
 
 
 def test_another_hexagon_or_an_older_sdk_is_refused(made):
