@@ -80,8 +80,8 @@ def test_the_metadata_is_what_the_model_was_compiled_with(made):
         assert (tensor.shape, tensor.quantization) == ([1, 8, 16, 16], Quantization("uint8", 1 / 64, 128))
     (mixed,) = read_on_host(made / "mixed.bin").graphs
     assert {each.name: (each.shape, each.quantization) for each in mixed.inputs} == {
-        "aq": ([1, 4], Quantization("int8", 1 / 64, -3)),
-        "bq": ([2, 3], Quantization("uint16", pytest.approx(0.0001), 30000)),
+        "a": ([1, 4], Quantization("int8", 1 / 64, -3)),
+        "b": ([2, 3], Quantization("uint16", pytest.approx(0.0001), 30000)),
     }
 
 
@@ -107,6 +107,8 @@ def test_a_phone_reads_the_binary_where_the_host_cannot(cli, made, phone, monkey
     assert_matches(result, "edges.onnx")
     assert [part["backend"] for part in result["partitions"]] == ["qnn-htp"]
     cli("job", "fetch", result["id"], "-o", tmp_path)
+    given = np.fromfile(tmp_path / "reference/output-0.bin", np.float32)
+    assert np.load(tmp_path / "outputs/x.npy").ravel() == pytest.approx(given, abs=1 / 64)
     assert binary_reader.parse_answer(next(tmp_path.glob("read-*/log.txt")).read_text(), "") == on_host
     error = cli.json("run", made / "two.bin", *there, code=None)["error"]
     assert all(node.name in error["message"] for node in partitions_of(made / "fallback_demo_ctx.onnx"))

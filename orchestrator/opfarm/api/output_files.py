@@ -9,6 +9,7 @@ import numpy as np
 
 from opfarm.errors import SpecError
 from opfarm.models.dtypes import numpy_dtype
+from opfarm.models.quantization import Quantization
 from opfarm_protocol.result import Artifact, OutputCheck
 
 _LONGEST_NAME = 100
@@ -18,10 +19,12 @@ def save_outputs(outputs: Sequence[OutputCheck], raw: Mapping[str, Path], folder
     """`raw` is by hash. NumPy's format has no bfloat16 or float8, so those become float32."""
     saved: dict[str, Path] = {}
     for output in outputs:
-        dtype = numpy_dtype(output.dtype)
+        dtype = numpy_dtype(output.codes.dtype if output.codes else output.dtype)
         if dtype is None or output.sha256 is None or output.sha256 not in raw:
             continue
         values = np.fromfile(raw[output.sha256], dtype).reshape(output.shape)
+        if output.codes:
+            values = Quantization(**output.codes.model_dump()).values(values)
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", output.name)[:_LONGEST_NAME] or "output"
         while name.lower() in saved:
             name += f"-{len(saved)}"

@@ -1,7 +1,7 @@
 """Judges the outputs that a side's rounds wrote: against its reference, or against another side's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore
 from opfarm_protocol.base import Notice
 from opfarm_protocol.records import OutputWritten
-from opfarm_protocol.result import OutputCheck
+from opfarm_protocol.result import OutputCheck, OutputCodes
 from opfarm_protocol.spec import InputSpec, JobSpec
 
 FIRST_ROUND = "round-1"
@@ -140,6 +140,7 @@ def _judge(
         other = None if place is None else _counterpart(values, dtype, expected[place], files)
         check = check_output(record.name, dtype, values, other, loose=loose)
         check.sha256, check.sketch = own.file.sha256, sketch_of(values)
+        check.codes = OutputCodes(**asdict(own.quantization)) if own.quantization else None
         checks.append(check)
     return checks
 
