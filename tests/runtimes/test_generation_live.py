@@ -22,12 +22,14 @@ def workload(tmp_path):
     return ("--depth", DEPTH, "--decode", DECODE, "--input", f"input_ids={tmp_path / 'ids.npy'}")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_each_export_gives_the_ids_of_a_loop_without_a_cache(cli, tmp_path, workload, layout):
-    result = cli.json("run", save_decoder(tmp_path, layout), *workload, *ONCE)
+def test_each_export_gives_the_ids_of_a_loop_without_a_cache(cli, tmp_path, workload):
+    for layout in LAYOUTS:  # In one home, so that the runner is built once.
+        check_generation(cli.json("run", save_decoder(tmp_path, layout), *workload, *ONCE), layout)
 
+
+def check_generation(result, layout):
     generation, expected = result["generation"], expected_tokens(layout, IDS, DECODE)
-    assert generation["tokens"] == expected and len(set(expected)) > 3
+    assert generation["tokens"] == expected and len(set(expected)) > 3, layout
     assert not {"tokens_vary", "language_model"} & set(codes(result))
     assert [generation[key] for key in ("depth", "prompt_tokens", "decode_tokens")] == [DEPTH, PROMPT, DECODE]
     state_bytes = 4 * WIDTH * (layout == "hybrid")
