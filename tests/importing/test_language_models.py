@@ -47,7 +47,7 @@ def test_each_program_gives_the_same_rates(imported, name, first_token_us, load_
 
 def test_llama_bench_s_array_is_read_like_its_lines_and_names_what_is_left_out(imported):
     def as_array(text):
-        return json.dumps([json.loads(line) for line in text.splitlines()], indent=2)
+        return json.dumps([json.loads(line) for line in text.splitlines()], indent=2, sort_keys=True)
 
     result = imported("llama_bench.jsonl", as_array)
     assert result == imported("llama_bench.jsonl")
@@ -79,6 +79,7 @@ def test_a_turn_s_duration_has_any_unit(imported, duration, rate):
         ("litert_lm.txt", "Turn 1", "", "holds no timed generation"),
         ("genie.json", "toks/sec", "toks/min", "unknown unit 'toks/min'"),
         ("llama_bench_table.txt", "40.00", "fast", "no test and rate in line 4"),
+        ("hexagon.txt", "|", ";", "holds no whole op"),
         ("cl_profiling.csv", "0.400000", "soon", "'soon' for a time in line 6"),
     ],
 )
@@ -94,6 +95,13 @@ def test_an_accelerator_s_ops_are_split_by_phase_without_the_warm_up_or_the_tota
     assert [op.phase for op in ops] == ["prefill"] * 4 + ["decode"] * 4
     assert [op.time_us for op in ops] == pytest.approx([400, 1200] * 2 + [20, 60] * 2)
     assert [op.share for op in ops] == pytest.approx([1 / 8, 3 / 8] * 4)
+
+
+def test_a_spreadsheet_s_total_is_no_kernel(imported):
+    def saved(text):
+        return text.replace(",", ";").replace(".", ",").replace("1,200000", "1,2E+00") + "Total;;3,752\n"
+
+    assert imported("cl_profiling.csv", saved) == imported("cl_profiling.csv")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def _load(sources: Mapping[str, Source]) -> ImportedProfile:
     blocks: list[ReportedGeneration] = []
     loads_us: list[float] = []
     later_turns = 0
-    for line in source.lines():
+    for line in (" ".join(each.split()) for each in source.lines()):
         if _MARK.search(line):
             blocks.append(ReportedGeneration())
         elif not blocks:

@@ -12,7 +12,7 @@ OPENCL_MARK = re.compile(r'(?i)op name"?\s*[,;\t][ "]*kernel name')
 MAX_EVENTS = 2_000_000
 
 # Releases part the fields with `|` or with ` : `, and the oldest call the figures op-usec and op-cycles.
-_HEXAGON_OP = re.compile(r"profile-op ([\w+]+)\s*[|:]?\s*(.*)")
+_HEXAGON_OP = re.compile(r"profile-op ([\w+]+)(?:\|| ?: )(.*)")
 _HEXAGON_COST = re.compile(r"usec (\d{1,15}) (?:op-)?cycles (\d{1,20})")
 
 
@@ -70,7 +70,9 @@ def read_opencl(source: Source) -> list[AcceleratorEvent]:
         # A tensor's name may hold a comma, and nothing is quoted.
         extra = max(0, len(cells) - len(columns))
         row = dict(zip(columns, [",".join(cells[: extra + 1]), *cells[extra + 1 :]], strict=False))
-        if not re.fullmatch(r"\d{1,12}([.,]\d+)?([eE]-\d\d?)?", time_ms := row.get(duration, "")):
+        if not row.get("kernel name"):  # A total that somebody added.
+            continue
+        if not re.fullmatch(r"\d{1,12}([.,]\d+)?([eE][-+]\d\d?)?", time_ms := row.get(duration, "")):
             raise source.error(f"has {time_ms[:40]!r} for a time in line {number}")
         shape = tuple(map(int, re.findall(r"\d{1,12}", row.get("output size", ""))))
         time_us = float(time_ms.replace(",", ".")) * 1000

@@ -9,7 +9,7 @@ import msgspec
 
 from opfarm.formats.source import Amount, Source
 
-JSON_MARK = re.compile(r'"n_prompt"\s*:\s*\d+,\s*"n_gen"')
+JSON_MARK = re.compile(r'"avg_ts"\s*:')
 TABLE_MARK = re.compile(r"\|\s*test\s*\|\s*t/s\s*\|")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**32)]
@@ -62,7 +62,7 @@ def read_bench_json(source: Source) -> tuple[list[BenchTest], bool]:
             continue
         try:
             fields = msgspec.json.decode(found[0], type=dict[str, Any])
-            figures = msgspec.convert(fields, _BenchFigures)
+            figures = msgspec.convert(fields, _BenchFigures, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise source.error(f"is not valid as llama-bench's JSON: {error}") from error
         tokens = figures.n_prompt + figures.n_gen
