@@ -222,7 +222,13 @@ def _check_unused(given: Sequence[str]) -> None:
 
 
 def _as_job(side: Comparand) -> str | None:
-    """A word is a job's id, unless it is a file's name or looks like one."""
+    """A word is a job's id, unless it names a file or a model's folder, or looks like a path."""
     if isinstance(side, Result):
         return id_of(side)
-    return side if isinstance(side, str) and side.isalnum() and not os.path.isfile(side) else None
+    if not (isinstance(side, str) and side.isalnum()) or os.path.isfile(side):
+        return None
+    if os.path.isdir(side):
+        from opfarm.scheduling.request import model_file
+
+        return None if model_file(local_path(side)).is_file() else side
+    return side

@@ -15,7 +15,7 @@ from opfarm.analysis.comparison.table import Label
 from opfarm.comparing.variation import Variation, check_key, typed_value, with_value
 from opfarm.errors import SpecError
 from opfarm.models.description import read_head
-from opfarm.scheduling.request import RunRequest
+from opfarm.scheduling.request import RunRequest, model_file
 from opfarm.scheduling.spec_inputs import shown_name
 
 MAX_CELLS = 256
@@ -62,7 +62,7 @@ def plan_groups(
         )
     models = [*files, *axes.get("model", ())]
     for model in models:
-        read_head(model)
+        read_head(model_file(model))
     names = _names(models)
     groups = []
     for combination in product(*axes.values()):
@@ -135,7 +135,8 @@ def _matches(pattern: str) -> list[Path]:
     pattern = os.path.expanduser(pattern)
     if os.path.exists(pattern) or glob.escape(pattern) == pattern:
         return [Path(pattern)]
-    if not (found := list(filter(os.path.isfile, glob.glob(pattern, recursive=True)))):
+    found = [name for name in glob.glob(pattern, recursive=True) if model_file(Path(name)).is_file()]
+    if not found:
         raise SpecError(f"No file matches {pattern!r}.", f"A relative pattern starts from {Path.cwd()}.")
     return [Path(name) for name in sorted(found, key=_natural_order)]
 

@@ -9,7 +9,7 @@ from opfarm.errors import SpecError
 from opfarm.models.description import read_head
 from opfarm.runtimes.options import UnknownOption
 from opfarm.runtimes.registry import runtime_named
-from opfarm.scheduling.request import RunRequest, build_spec
+from opfarm.scheduling.request import RunRequest, build_spec, model_file
 from opfarm.store.files import FileStore
 from opfarm_protocol.options import JOB_OPTIONS
 from opfarm_protocol.spec import JobSpec
@@ -57,7 +57,8 @@ def pair_with_stored(
 
 
 def _like(stored: JobSpec, request: RunRequest, given: set[str]) -> RunRequest:
-    fits = runtime_named(stored.runtime).accepts(request.model, read_head(request.model))
+    path = model_file(request.model)
+    fits = runtime_named(stored.runtime).accepts(path, read_head(path))
     same_runtime = fits and request.runtime in (None, stored.runtime)
     same_backend = same_runtime and request.backend in (None, stored.backend)
     names = _of_scopes("side", "device") + (_of_scopes("runtime") if same_runtime else [])

@@ -30,7 +30,7 @@ def to_dataframe(source: SideTable | Comparison | SweepReport | Result | Iterabl
             "A DataFrame needs pandas, which is not installed.", "Run `pip install pandas`."
         ) from error
     frame = DataFrame(records)
-    figures = {"ratio", *(metric.field for metric in METRICS.values())}
+    figures = {"ratio", "fallbacks", *(metric.field for metric in METRICS.values())}
     unmeasured = [n for n in frame if (n in figures or "ci95" in str(n)) and frame[n].isna().all()]
     return frame.astype(dict.fromkeys(unmeasured, float))
 

@@ -11,6 +11,7 @@ from opfarm.analysis.comparison.verdicts import (
     similarity_gate,
     verdict_of,
 )
+from opfarm.analysis.generation import parting_notice, parting_token
 from opfarm.analysis.latency import Ratio, ratio_in_turns, ratio_interval
 from opfarm_protocol.metrics import LATENCY, METRICS, read_metrics
 from opfarm_protocol.result import JobError, Measurements, Result
@@ -55,7 +56,8 @@ def table_of(made: Comparison) -> SideTable:
     judged = {
         name: getattr(made, name) for name in ("ci95", "verdict", "gate", "similarity_gate", "warnings")
     }
-    judged["outputs_differ"] = any(check.wrong for check in made.outputs)
+    judged["outputs_differ"] = any(notice.code == "outputs_differ" for notice in made.warnings)
+    judged["tokens_part_at"] = made.tokens_part_at
     rows = [row(made.a, first=True), row(made.b, first=False).model_copy(update=judged)]
     if all(notice.code != "wrong_outputs" for notice in made.warnings):
         _mark_best(rows, made.margin)
@@ -128,6 +130,9 @@ def _judge(row: SideRow, side: SideOutcome, limits: Limits, among: int) -> None:
     row.similarity = lowest_cosine(side.outputs)
     row.outputs_differ = any(check.wrong for check in side.outputs)
     if side.against and isinstance(side.ended, Result):
+        row.tokens_part_at = parting_token(side.against.generation, side.ended.generation)
+        if parted := parting_notice(side.against, side.ended):
+            row.outputs_differ, row.warnings = True, [*row.warnings, *parted]
         ratio = _ratio(side.against, side.ended, among) if _has_ratio(side) else None
         row.ratio, row.ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
         row.verdict = verdict_of(row.ci95, limits.margin) if ratio else "not_compared"

@@ -36,6 +36,8 @@ class SideRow(MetricValues):
     """The lowest cosine of any output to the first side's."""
     outputs_differ: bool = False
     """From the first side's."""
+    tokens_part_at: int | None = None
+    """The first token that a language model generated differently from the first side."""
     wrong_outputs: bool = False
     """Against its own reference, or not finite."""
     fallbacks: int | None = None
