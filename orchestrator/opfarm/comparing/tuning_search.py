@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from opfarm.analysis.latency import MIN_ROUNDS_FOR_INTERVAL
 from opfarm.comparing.tuning_space import Settings, SettingSpace, turned
 
 Stage = Literal["screen", "refine", "confirm"]
 Fault = Literal["failed", "wrong_outputs", "emulated"]
 
 PAIRS: dict[Stage, int] = {"screen": 2, "refine": 4, "confirm": 6}
-"""Of rounds. The confirmation has at least the time for so many, and stops by a comparison's own rule."""
+"""Of rounds. Time is kept for so many in the confirmation, which stops by a comparison's own rule."""
 _CLEAR = 1.15
 """A screening settles a difference of this factor."""
 _WORTHWHILE = 0.985
@@ -124,9 +125,10 @@ class _Replay:
         left_s = self._budget_s - sum(row.cost_s for row in self._rows)
         needed_s = PAIRS[trial.stage] * pair_s
         if trial.stage == "confirm":
-            needed_s /= 2  # Three pairs still give an interval.
-        else:
-            left_s -= min(PAIRS["confirm"] * pair_s or math.inf, self._budget_s / 2)
+            needed_s = MIN_ROUNDS_FOR_INTERVAL * pair_s
+        else:  # Keep time for the confirmation. Within a third of the budget if that still gives an interval.
+            least_s = (MIN_ROUNDS_FOR_INTERVAL + 1) * pair_s
+            left_s -= min(PAIRS["confirm"] * pair_s or math.inf, max(self._budget_s / 3, least_s))
         if left_s > needed_s and not self.closed:
             raise _Unmeasured(NextTrial(trial, left_s, pair_s))
         self.complete = False

@@ -12,6 +12,9 @@ class LiteRtTunables(Tunables):
         """`xnnpack` computes as `cpu` does. No fact tells whether there is a GPU, so it is tried."""
         return ("gpu",)
 
+    def uses_threads(self, backend: str) -> bool:
+        return backend != "gpu"
+
     def options(self, backend: str, threads: int | None, facts: DeviceFacts) -> Mapping[str, Sequence[str]]:
         return {"xnnpack": ("false",)} if backend == "cpu" else {}
 
