@@ -5,7 +5,7 @@
 First `tune` runs with its defaults. Then every combination of the settings that it could choose from is
 measured as a user would, by `opfarm run` with its defaults. The fastest of many noisy figures is too low, so
 the three that seemed fastest are each interleaved with the choice of `tune` on fresh rounds, and the worst
-of those ratios is the figure. That judging counts for neither time. `--quick` holds the graph optimization
+of those ratios is the figure. That judging counts for neither time. `--quick` holds the thread pool's options
 fixed. That leaves a third of the settings but the same confirmation, so its time is shown and not judged.
 Run nothing else beside it.
 """
@@ -29,11 +29,11 @@ from opfarm.scheduling.request import RunRequest
 
 WITHIN, SHARE = 1.03, 1 / 3
 _RIVALS, _JUDGING_S = 3, 8
-_CHANNELS, _SIZE, _BLOCKS = 32, 28, 6
+_CHANNELS, _SIZE, _BLOCKS = 3, 128, 6
 
 
 def run(quick: bool) -> list[Row]:
-    held = {"graph_optimization_level": "all"} if quick else {}
+    held = {"session.intra_op.allow_spinning": "1", "session.dynamic_block_base": "0"} if quick else {}
     with tempfile.TemporaryDirectory() as folder, Farm(Path(folder, "home")) as farm:
         model = convolutions(Path(folder, "model.onnx"))
         first = farm.run(model, rounds=1)  # Neither side pays for fetching the libraries.
@@ -76,7 +76,7 @@ def run(quick: bool) -> list[Row]:
 
 
 def convolutions(path: Path) -> Path:
-    """Residual blocks of 3×3 convolutions, on which both threads and graph optimization have an effect."""
+    """A filter for images. It was chosen because its few channels make the default settings not the best."""
     random = np.random.default_rng(0)
     nodes, weights = [], []
     for at in range(_BLOCKS):

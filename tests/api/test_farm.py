@@ -34,6 +34,26 @@ RENAMED = {
     **{name: f"admin.{name}" for name in ("backup", "restore", "prune")},
 }
 ONLY_COMMANDS = {"demo", "completion", "worker", "serve", "beat"}
+SIDE_ROW = {"across": {}, "side": {"threads": 1}, "first": True, "latency_us": 100}
+TUNED = {
+    "verdict": "faster",
+    "headline": "Found.",
+    "best": {"threads": 2},
+    "ratio": 0.6,
+    "ci95": (0.5, 0.7),
+    "flags": ["--threads", "2"],
+    "code": None,
+    "cpus": [4, 5],
+    "model": {"name": "<b>m"},
+    "device": "rb3",
+    "runtime": {"name": "r"},
+    "job": "j",
+    "spent_s": 9,
+    "complete": True,
+    "offered": 3,
+    "warnings": [],
+    "tried": [{"settings": {"threads": 2}, "outcome": "best", "ratio": 0.6}],
+}
 
 
 @pytest.fixture
@@ -139,6 +159,8 @@ def test_a_notebook_shows_each_value_as_the_cli_does(display, farm, sqlite_store
         (farm.sweeps.list(), "nightly"),
         (farm.sweeps.series(), "rb3"),
         (farm.sweeps.history(farm.sweeps.series()[0].id), "c1"),
+        (opfarm.SideTable(margin=0.02, interleaved=True, rows=[SIDE_ROW]), "100 µs"),
+        (opfarm.Tuning.model_validate(TUNED), "--threads 2"),
     ]
 
     assert len(shown) == len(notebook._ONE) + len(notebook._MANY)

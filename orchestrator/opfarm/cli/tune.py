@@ -37,7 +37,8 @@ def tune(context: click.Context, /, model: str, as_json: bool, **options: Any) -
       opfarm tune model.qdq.onnx --device s24 --backend qnn-htp --budget 600
     """
     from opfarm.api.comparisons import JobFailed
-    from opfarm.reports.terminal.tuning import TuningProgress, render_tuning
+    from opfarm.reports.terminal.tuning import TuningProgress, lines_to_paste, render_search
+    from opfarm.reports.text import printable
 
     given = {
         name: value
@@ -50,7 +51,9 @@ def tune(context: click.Context, /, model: str, as_json: bool, **options: Any) -
     except JobFailed as failure:
         show_results([failure.result], as_json)
         context.exit(EXIT_FAILED)
-    show(made, as_json, lambda: render_tuning(made))
+    show(made, as_json, lambda: render_search(made))
+    for line in () if as_json else lines_to_paste(made):
+        click.echo(printable(line))
 
 
 for _flag in tune.params:

@@ -42,7 +42,20 @@ class TuningProgress(ProgressDisplay):
 
 
 def render_tuning(made: Tuning) -> RenderableType:
+    return Group(render_search(made), *map(plain, lines_to_paste(made)))
+
+
+def render_search(made: Tuning) -> RenderableType:
     return Group(*_parts(made))
+
+
+def lines_to_paste(made: Tuning) -> list[str]:
+    """A terminal gets them as they are, since a line that was wrapped would no longer work."""
+    if not made.best:
+        return []
+    pinning = [f"Pin the app to {name_cpus(made.cpus)} before it loads the model."] if made.cpus else []
+    app = [*(made.code or "").splitlines(), *pinning]
+    return ["", "Flags", shlex.join(made.flags), *(["", "In your app", *app] if app else [])]
 
 
 def _parts(made: Tuning) -> Iterator[RenderableType]:
@@ -60,13 +73,6 @@ def _parts(made: Tuning) -> Iterator[RenderableType]:
     for each in made.tried:
         if each.error:
             yield remark(_name(each), "dim", each.error.message)
-    if made.best:
-        yield from ("", plain("Flags", "bold"), plain(shlex.join(made.flags)))
-    if made.best and (made.code or made.cpus):
-        yield from ("", plain("In your app", "bold"))
-        yield from map(plain, (made.code or "").splitlines())
-        if made.cpus:
-            yield plain(f"Pin the app to {name_cpus(made.cpus)} before it loads the model.")
     if made.warnings:
         yield ""
     for notice in made.warnings:
@@ -78,7 +84,8 @@ def _name(tried: TriedSetting) -> str:
 
 
 def _ratio(tried: TriedSetting) -> str:
-    return f"{tried.ratio:.2f}×" if tried.ratio else ""
+    rough = "" if tried.latency_us else "≈"  # Only the confirmation's two sides have a median.
+    return f"{rough}{tried.ratio:.2f}×" if tried.ratio else ""
 
 
 def _outcome(tried: TriedSetting) -> str:
