@@ -39,12 +39,14 @@ def cache_and_ids(generation: Generation) -> dict[str, list[str]]:
 
 def generation_speed(generation: Generation) -> str:
     """Empty if it has no figure."""
-    known = (
-        (generation.decode_tokens_per_s, lambda rate: f"{format_rate(rate)} in decode"),
-        (generation.prefill_tokens_per_s, lambda rate: f"{format_rate(rate)} in prefill"),
-        (generation.first_token_us, lambda time_us: f"{format_us(time_us)} to the first token"),
+    decode, prefill = generation.decode_tokens_per_s, generation.prefill_tokens_per_s
+    first_us = generation.first_token_us
+    phrases = (
+        decode and f"{format_rate(decode.median)} in decode",
+        prefill and f"{format_rate(prefill.median)} in prefill",
+        first_us and f"{format_us(first_us.median)} to the first token",
     )
-    return ", ".join(worded(figure.median) for figure, worded in known if figure)
+    return ", ".join(filter(None, phrases))
 
 
 def _phrases(
