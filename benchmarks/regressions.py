@@ -43,10 +43,7 @@ LABS = (
     HEAVY_TAILS,
     SPIKED_NIGHTS,
 )
-CHANGING_LABS = tuple(
-    replace(lab, name=f"{lab.name}, and a change every night", changes=True)
-    for lab in (HEAVY_TAILS, SPIKED_NIGHTS)
-)
+CHANGING = replace(HEAVY_TAILS, name="heavy tails, and a change every night", changes=True)
 STEPPED = Lab("steps", series=201, shared=0.5, steps=(0.05, 0.10, 0.30))
 
 
@@ -55,7 +52,7 @@ def run(quick: bool) -> list[Row]:
     if quick:
         return [*rows, _false_alert_row(HALF_SHARED, 1, has_target=True), *_delay_rows()]
     rows += [_false_alert_row(lab, 3, has_target=True) for lab in LABS]
-    rows += [_false_alert_row(lab, 3, has_target=False) for lab in CHANGING_LABS]
+    rows.append(_false_alert_row(CHANGING, 3, has_target=False))
     return rows + _delay_rows()
 
 
