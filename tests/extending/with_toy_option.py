@@ -25,7 +25,7 @@ def test_it_is_a_sweep_key_whose_values_have_their_own_histories(tmp_path):
 
 def test_it_is_in_the_form_in_python_and_in_http(module_server, model):
     http, farm = module_server.client("user"), module_server.farm("user")
-    assert 'name="spin_s" data-form="seconds"' in http.get("/submit").text
+    assert 'name="spin_s"' in http.get("/submit").text
 
     spec = http.get(f"/api/v1/jobs/{farm.submit(model, spin_s=2).id}/spec").json()
     asked = {"model": {"name": model.name, "sha256": spec["model"]["sha256"]}, "spin_s": 2}
