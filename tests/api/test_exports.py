@@ -13,6 +13,7 @@ from tests.api.manual import PAGE
 
 PUBLIC = {
     *("Farm", "Result", "Comparison", "SweepReport", "Device", "Update", "find_regressions", "Regression"),
+    *("SideTable", "Tuning", "to_dataframe"),
     *("OpfarmError", "NotFound", "Forbidden", "DeadlineExceeded", "JobFailed"),
 }
 

@@ -7,6 +7,7 @@ from opfarm.analysis.outputs import check_output, compare_sketches, sketch_of
 from opfarm.errors import SpecError
 from opfarm.scheduling.request import RunRequest, build_spec
 from tests import networks
+from tests.fixtures.litert import FOLDER
 from tests.user import QUICK
 
 FAST = (*QUICK, "--level", "off")
@@ -54,6 +55,21 @@ def test_the_worst_sample_is_named_and_outputs_come_back(cli, original, clipped,
     }
     cli("job", "fetch", result["id"], "-o", tmp_path / "raw")
     assert np.array_equal(np.load(tmp_path / "raw/outputs/q.npy"), PICTURE.transpose(0, 2, 3, 1))
+
+
+def test_a_reference_on_another_runtime_judges_the_outputs_and_lends_no_version(cli, tmp_path):
+    reference = networks.save(
+        tmp_path / "reverse.onnx",
+        """g (float[4,8] x) => (float[4,8] y) {
+            backwards = Constant<value = int64[8] {7, 6, 5, 4, 3, 2, 1, 0}>()
+            y = Gather<axis = 1>(x, backwards)
+        }""",
+    )
+
+    result = cli.json("run", FOLDER / "reverse.tflite", "--reference", reference, *FAST)
+
+    assert [(out["verdict"], out["max_error"]) for out in result["outputs"]] == [("match", 0)]
+    assert result["runtime"]["version"] == result["runtime"]["components"]["litert"]
 
 
 def test_changed_outputs_fail_a_comparison_only_when_asked(cli, original, clipped, samples):

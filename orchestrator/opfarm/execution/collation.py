@@ -199,7 +199,9 @@ def _from_records(
 
 
 def _version(rounds: Sequence[Round], files: FileStore) -> str | None:
-    return next((r.version for done in rounds for r in done.records(files, RuntimeOpened) if r.version), None)
+    """A reference may run on another runtime, so its rounds do not tell."""
+    own = (done for done in rounds if done.purpose in ("compile", "timed", "profile"))
+    return next((r.version for done in own for r in done.records(files, RuntimeOpened) if r.version), None)
 
 
 def _load_times(rounds: Sequence[Round], phases: Sequence[Phase], files: FileStore) -> LoadTimes:
