@@ -66,7 +66,7 @@ def open_engine(address: str, wait_s: float) -> Engine:
     except ImportError as error:
         raise InfrastructureError(
             "OPFARM_DATABASE_URL names PostgreSQL, and its driver is not installed.",
-            "Run `pip install 'opfarm[postgres]'`.",
+            "Run `pip install '.[postgres]'` in opfarm's clone.",
             retryable=False,
         ) from error
 
