@@ -37,10 +37,10 @@ def test_a_certificate_is_trusted_if_the_system_or_certifi_vouches_for_it(tmp_pa
         try:
             with connect(url, "token") as client:
                 if authority == "nobody":
-                    assert _post(url, {}) == "SSLCertVerificationError"
+                    assert _post(url, {"text": ""}).cause == "ConnectError"
                     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
                         client.post("/")
                 else:
-                    assert (_post(url, {}), client.post("/").status_code) == (None, 204)
+                    assert (_post(url, {"text": ""}), client.post("/").status_code) == (None, 204)
         finally:
             server.shutdown()
