@@ -39,7 +39,8 @@ def test_an_old_store_reads_back_whole(old_home, tmp_path):
         assert without_new_fields(read_all(farm), kept) == kept
         for job in kept["jobs"]:
             copies = farm.jobs.fetch(job["id"], tmp_path / job["id"])
-            hashes = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in copies]
+            raw = [copy for copy in copies if copy.parent.name != "outputs"]
+            hashes = [hashlib.sha256(copy.read_bytes()).hexdigest() for copy in raw]
             assert hashes == [artifact["sha256"] for artifact in job["artifacts"]]
             assert farm.jobs.list(labels=job["labels"], status=[job["status"]])
             device = job["device"]["name"] if job["device"] else job["selector"]

@@ -42,9 +42,9 @@ def generation_speed(generation: Generation) -> str:
     decode, prefill = generation.decode_tokens_per_s, generation.prefill_tokens_per_s
     first_us = generation.first_token_us
     phrases = (
-        decode and f"{format_rate(decode.median)} in decode",
-        prefill and f"{format_rate(prefill.median)} in prefill",
-        first_us and f"{format_us(first_us.median)} to the first token",
+        f"{format_rate(decode.median)} in decode" if decode else None,
+        f"{format_rate(prefill.median)} in prefill" if prefill else None,
+        f"{format_us(first_us.median)} to the first token" if first_us else None,
     )
     return ", ".join(filter(None, phrases))
 
