@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from opfarm.analysis.layer_matching import Dataflow, FlowOp, match_tensors, nearest_sources
-from opfarm.analysis.layers import LayerValues, Quantization, judge_layer, peak_of
+from opfarm.analysis.layers import LayerValues, judge_layer, peak_of
+from opfarm.analysis.quantization import Quantization
 from opfarm.reports.layers import suspects_of
 from opfarm.runtimes import layer_pass
 from opfarm_protocol.result import LayerCheck
 from tests import results
 
 TRUE = np.random.default_rng(0).uniform(-1, 1, 20_000)
-EIGHT_BITS = Quantization(1 / 127, 0, "int8")
+EIGHT_BITS = Quantization("int8", 1 / 127, 0)
 
 
 def stored(values, quantization):
@@ -34,7 +35,7 @@ def test_a_sound_layer_scores_six_decibels_a_bit_whatever_it_inherits():
 
 @pytest.mark.parametrize(("top", "cause", "saturated"), [(0.25, "clipped", 0.75), (100, "coarse", 0)])
 def test_a_wrong_range_is_told_by_its_cause(top, cause, saturated):
-    wrong = Quantization(top / 127, 0, "int8")
+    wrong = Quantization("int8", top / 127, 0)
     layer = judged(stored(TRUE, wrong), TRUE, wrong)
     assert (layer.suspect, layer.cause) == (True, cause)
     assert layer.saturated == pytest.approx(saturated, abs=0.01)
@@ -46,7 +47,7 @@ def test_error_that_the_range_cannot_explain_is_not_blamed_on_it(same_file, caus
 
 
 def test_a_relu_folded_into_a_range_is_neither_clipping_nor_saturation():
-    positive = Quantization(2 / 255, 0, "uint8")
+    positive = Quantization("uint8", 2 / 255, 0)
     layer = judged(stored(TRUE, positive), TRUE, positive, same_file=True)
     assert (layer.suspect, layer.saturated) == (False, 0)
 

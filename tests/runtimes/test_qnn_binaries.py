@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 import pytest
 
+from opfarm.analysis.quantization import Quantization
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import ModelError, RuntimeFailure
 from opfarm.models import demo
-from opfarm.models.quantization import Quantization
 from opfarm.runtimes.qnn import binary_reader
 from opfarm.runtimes.qnn.binary_reader import VARIABLE, read_on_host
 from tests.api.test_confinement import User

@@ -6,11 +6,12 @@ the device's own inputs. Error that it only inherits is in both, and cancels.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from opfarm.analysis.quantization import Quantization
 from opfarm_protocol.result import LayerCheck
 
 Values = NDArray[np.float64]
@@ -25,25 +26,6 @@ _OVERFLOW_SUSPECT_BELOW_DB = 45.0
 """Sound fp16 arithmetic scores about 60 dB, and a few values that overflow can ruin all that follows."""
 _MASK_BELOW = -9e8
 """Attention masks add -1e9 or less. In fp16 that becomes -65504, which masks as well."""
-
-
-@dataclass(frozen=True)
-class Quantization:
-    scale: float
-    zero_point: int
-    dtype: str
-
-    @property
-    def held_range(self) -> tuple[float, float]:
-        codes = np.iinfo(self.dtype)
-        return (codes.min - self.zero_point) * self.scale, (codes.max - self.zero_point) * self.scale
-
-    def real(self, codes: NDArray[Any]) -> Values:
-        return (codes.astype(np.float64) - self.zero_point) * self.scale
-
-    def codes(self, values: Values) -> NDArray[Any]:
-        held = np.clip(np.nan_to_num(values), *self.held_range)
-        return np.asarray(np.rint(held / self.scale) + self.zero_point).astype(self.dtype)
 
 
 @dataclass(frozen=True)

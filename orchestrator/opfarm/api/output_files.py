@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from opfarm.analysis.quantization import Quantization
 from opfarm.errors import SpecError
 from opfarm.models.dtypes import numpy_dtype
-from opfarm.models.quantization import Quantization
 from opfarm_protocol.result import Artifact, OutputCheck
 
 _LONGEST_NAME = 100

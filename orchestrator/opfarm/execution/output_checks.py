@@ -7,10 +7,10 @@ import numpy as np
 
 from opfarm.analysis.layouts import Array, in_layout, pair_up
 from opfarm.analysis.outputs import check_output, over_samples, sketch_of
+from opfarm.analysis.quantization import Quantization
 from opfarm.execution.output_rounds import REFERENCE, reference_round, sample_round
 from opfarm.execution.stored_tensors import values_of
 from opfarm.models.dtypes import is_float
-from opfarm.models.quantization import Quantization
 from opfarm.runtimes.registry import runtime_named
 from opfarm.runtimes.rounds import Round
 from opfarm.store.files import FileStore

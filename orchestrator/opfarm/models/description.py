@@ -8,7 +8,7 @@ from opfarm.errors import ModelError
 from opfarm_protocol.base import Notice
 
 if TYPE_CHECKING:
-    from opfarm.models.quantization import Quantization
+    from opfarm.analysis.quantization import Quantization
 
 _HEAD_BYTES = 64
 _IMPOSTORS = (

@@ -25,8 +25,8 @@ from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import InputSpec, JobSpec
 
 if TYPE_CHECKING:
+    from opfarm.analysis.quantization import Quantization
     from opfarm.importing.format import Format
-    from opfarm.models.quantization import Quantization
 
 
 def reaches_outside(spec: JobSpec, place: str) -> Forbidden:

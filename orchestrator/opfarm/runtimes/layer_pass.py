@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opfarm.analysis.layer_matching import Dataflow, match_tensors, nearest_sources
-from opfarm.analysis.layers import LayerValues, Quantization, Values, judge_layer, peak_of, signal_to_noise_db
+from opfarm.analysis.layers import LayerValues, Values, judge_layer, peak_of, signal_to_noise_db
+from opfarm.analysis.quantization import Quantization
 from opfarm.errors import ModelError
 from opfarm.models.dtypes import is_float, numpy_dtype
 from opfarm.runtimes.base import Driver

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from opfarm.analysis.layer_matching import Dataflow, FlowOp
-from opfarm.analysis.layers import Quantization
+from opfarm.analysis.quantization import Quantization
 from opfarm.errors import ModelError
 from opfarm.formats.flatbuffer import FlatbufferError, Table, mapped, root
 from opfarm.formats.flatbuffer_prefix import FlatbufferPrefix
@@ -142,4 +142,4 @@ def _quantization(tensor: Table, dtype: str) -> Quantization | None:
     scales, zero_points = (table.numbers(2, "f"), table.numbers(3, "q")) if table else ((), ())
     if len(scales) != 1 or not 0 < scales[0] < math.inf:
         return None
-    return Quantization(scales[0], zero_points[0] if zero_points else 0, dtype)
+    return Quantization(dtype, scales[0], zero_points[0] if zero_points else 0)

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from opfarm.analysis.quantization import Quantization
 from opfarm.errors import ModelError, SpecError
 from opfarm.models.description import ModelDescription, read_head
-from opfarm.models.quantization import Quantization
 from opfarm.runtimes.base import Request
 from opfarm.runtimes.onnxruntime import onnx_file
 from opfarm.runtimes.onnxruntime.options import is_qnn, normalize_backend, split_options

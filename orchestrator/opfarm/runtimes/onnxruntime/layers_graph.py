@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from opfarm.analysis.layer_matching import Dataflow, FlowOp
-from opfarm.analysis.layers import Quantization
+from opfarm.analysis.quantization import Quantization
 from opfarm.errors import ModelError
 from opfarm.runtimes.layer_pass import Array, Tap
 from opfarm.runtimes.onnxruntime import onnx_file
@@ -163,7 +163,7 @@ class OnnxGraph:
         if scale is None or zero is None or zero.dtype.name not in _CODES:
             return None
         step = float(scale.item())
-        return Quantization(step, int(zero.item()), zero.dtype.name) if 0 < step < math.inf else None
+        return Quantization(zero.dtype.name, step, int(zero.item())) if 0 < step < math.inf else None
 
     def _scalar(self, name: str) -> Array | None:
         tensor = self._constants.get(name)

@@ -31,7 +31,7 @@ from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.spec import JobSpec
 
 if TYPE_CHECKING:
-    from opfarm.models.quantization import Quantization
+    from opfarm.analysis.quantization import Quantization
 
 RECIPE = Recipe(
     "onnxruntime",

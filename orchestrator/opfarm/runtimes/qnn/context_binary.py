@@ -4,12 +4,12 @@ import re
 
 from pydantic import Field, NonNegativeInt
 
+from opfarm.analysis.quantization import Quantization
 from opfarm.bundles.binaries import version_key
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import ModelError, RuntimeFailure, SpecError, suggest
 from opfarm.fleet.socs import SOC_MODELS, find_soc
 from opfarm.models.description import InputSlot
-from opfarm.models.quantization import Quantization
 from opfarm_protocol.base import Message, Notice
 from opfarm_protocol.facts import DeviceFacts
 
