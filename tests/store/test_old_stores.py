@@ -10,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import opfarm
+from opfarm.fleet.selectors import is_name
 from opfarm.store.database import Store
 from opfarm.store.tables import Base
 from tests import networks
@@ -44,7 +45,8 @@ def test_an_old_store_reads_back_whole(old_home, tmp_path):
             assert hashes == [artifact["sha256"] for artifact in job["artifacts"]]
             assert farm.jobs.list(labels=job["labels"], status=[job["status"]])
             device = job["device"]["name"] if job["device"] else job["selector"]
-            assert job["id"] in [listed.id for listed in farm.jobs.list(device=device)]
+            if is_name(device):  # A job that waits for any of several devices is listed under none.
+                assert job["id"] in [listed.id for listed in farm.jobs.list(device=device)]
 
 
 def test_it_is_migrated_to_the_tables_that_the_code_declares(old_home):
