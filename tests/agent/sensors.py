@@ -63,7 +63,7 @@ def dumpsys(throttled_round):
 [ "$*" != "deviceidle get screen" ] || {{ echo false; exit; }}
 status=0
 for control in "${{0%/sysroot/*}}"/attempts/*/control/{throttled_round}; do
-    [ ! -d "$control" ] || [ -e "$control/ended" ] || status=2
+    [ ! -e "$control/runner" ] || [ -e "$control/ended" ] || status=2
 done
 echo "{THERMAL_SERVICE.format(status="$status", ready="true")}"
 """

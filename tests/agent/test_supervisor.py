@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opfarm.analysis.conditions import Battery, Sample, read_trace
-from opfarm.execution.round_listing import INLINE_BYTES, read_aftermath
-from opfarm.execution.supervisor import SCRIPTS, runner_script
+from opfarm.execution.supervisor import runner_script, supervisor_script
+from opfarm.execution.transcript import Transcript
 from opfarm.runtimes.rounds import Command
 from tests.agent import sensors
 from tests.lab.machine import wait_until
@@ -41,7 +40,14 @@ class Attempt:
         return self.device.run(f"cat {self.work}/{path}").stdout
 
     def follow(self, name="r", lines=0):
-        return [json.loads(line) for line in self("follow", name, lines).splitlines() if line]
+        spool = self("follow", "@@", name, lines).split("@@")[1].splitlines()[1:]
+        return [json.loads(line) for line in spool if line]
+
+    def play(self, names, script, lines=0, sources="", check=""):
+        transcript, script = Transcript(), runner_script(Command(["sh", "-c", script]))
+        mark = transcript.resume()[0]
+        transcript.feed(f"{self('play', mark, lines, names, 300, script, sources, '', check)}\n".encode())
+        return transcript
 
     def pid(self, who):
         path = f"{self.work}/attempts/{self.name}/control/r/{who}"
@@ -57,8 +63,7 @@ class Attempt:
 def attempt(request):
     device = request.getfixturevalue(request.param)
     work = f"{device.home}/{secrets.token_hex(4)}"
-    for script in SCRIPTS:
-        device.shell(f"mkdir -p {work} && cat > {work}/{script.name}", script.read_bytes())
+    device.shell(f"mkdir -p {work} && cat > {work}/supervisor.sh", supervisor_script())
     made = Attempt(device, work)
     made("open")
     yield made
@@ -115,6 +120,7 @@ def test_a_superseded_token_can_neither_launch_nor_kill_nor_clean_up(attempt):
     for operation in (
         ["open"],
         ["launch", "r2", 5, "true"],
+        ["play", "@@", 0, "r2", 5, "true"],
         ["stop"],
         ["close"],
         ["pin", 1, "t"],
@@ -160,7 +166,7 @@ OUTPUT = "attempts/a1/rounds/r"
 
 def test_conditions_are_sampled_while_the_runner_runs(attempt):
     sensors.install(attempt.device, attempt.work, sensors.BOARD)
-    survey = Sample(attempt("survey", 0))
+    survey = Sample(attempt("survey"))
     assert survey.battery() == Battery(80, charging=False)
     heat = f"echo 81500 > {attempt.work}/sysroot/{sensors.ZONE}/temp"
     seen = "until grep -q 81500 conditions; do sleep 0.1; done"
@@ -292,30 +298,3 @@ def test_clocks_that_cannot_all_be_held_are_left_as_they_were(attempt):
 
     assert attempt.read(f"{OUTPUT}/log.txt") == "schedutil\n"
     assert "held" not in attempt.read(f"{OUTPUT}/conditions")
-
-
-@pytest.mark.parametrize("size", [INLINE_BYTES - 1, INLINE_BYTES + 1])
-def test_the_follower_names_the_files_and_brings_short_conditions_along(attempt, size):
-    attempt.launch(f"mkdir out; echo > out/a; yes x 2>/dev/null | head -c {size} > conditions")
-
-    after = read_aftermath(attempt.run("follow", "r", 0).stderr.encode())
-
-    conditions = (b"x\n" * size)[:size] if size < INLINE_BYTES else None
-    assert after.files == {"conditions": conditions, "log.txt": b"", "out/a": None}
-    assert after.boot == after.began_in_boot == attempt("open")
-    assert after.runner_pid == attempt.pid("runner") and after.free_bytes > 0
-
-
-def test_a_survey_tells_the_ticks_of_the_last_runner_and_of_all(attempt):
-    own_ticks = "$(set -- $(cat /proc/$$/stat); echo $((${14} + ${15})))"
-    attempt.launch(
-        f"until [ {own_ticks} -ge 25 ]; do i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done; done"
-    )
-    attempt.follow()
-
-    survey = attempt("survey", 0)
-
-    before, after = (mark.split() for mark in re.search("^last (.*), (.*)$", survey, re.MULTILINE).groups())
-    assert sum(map(int, after[1:3])) - sum(map(int, before[1:3])) >= 24
-    at_its_end = re.sub("^at .*", f"at {after[0]}", survey)
-    assert 0 <= Sample(at_its_end).load_beside_last_round() < 1

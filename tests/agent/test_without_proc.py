@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from opfarm.execution.supervisor import SCRIPTS, runner_script
+from opfarm.execution.supervisor import runner_script, supervisor_script
 from opfarm.runtimes.rounds import Command
 from opfarm.transports.shell import _wrap
 from tests.agent.test_supervisor import Attempt
@@ -49,8 +49,7 @@ def mac(local_device, tmp_path):
 
 @pytest.fixture
 def attempt(mac, tmp_path):
-    for script in SCRIPTS:
-        shutil.copy(script, tmp_path)
+    (tmp_path / "supervisor.sh").write_bytes(supervisor_script())
     made = Attempt(mac, str(tmp_path))
     made("open")
     yield made

@@ -104,24 +104,11 @@ def test_the_battery_is_the_devices_own():
     assert Sample(printed(BOARD | {f"{BATTERY}/scope": "Device"})).battery() is None
 
 
-def test_idle_load_is_the_share_of_ticks_that_were_not_idle():
-    stat = "file /proc/stat cpu  100 0 50 900 10 0 0 0 0 0\nfile /proc/stat cpu  115 0 55 955 15 0 0 0 0 0\n"
-    assert Sample(stat).idle_load() == 0.25
-
-
 @pytest.mark.parametrize(
-    ("now", "began", "runner_ticks", "load"),
-    [
-        ("10.30", "9.00", 80, 0.1),
-        ("10.30", "9.00", 120, 0),  # The two kinds of ticks are counted differently.
-        ("10.30", "9.90", 80, None),
-        ("10.60", "9.00", 80, None),
-        ("3.00", "9.00", 80, None),  # It has rebooted since.
-    ],
+    ("said", "load"), [("25", 0.25), ("100", 1), ("", None), ("101", None), ("-3", None)]
 )
-def test_the_load_beside_a_round_counts_only_if_that_was_long_and_just_now(now, began, runner_ticks, load):
-    marks = f"{began} 1 2 cpu  0 0 0 0 0 0 0 0, 10.00 {runner_ticks} 3 cpu  90 0 10 100 0 0 0 0"
-    assert Sample(f"at {now}\nlast {marks}\n").load_beside_last_round() == pytest.approx(load)
+def test_idle_load_is_the_percentage_that_the_device_found(said, load):
+    assert Sample(f"at 1.0\nload {said}\n").idle_load() == load
 
 
 @pytest.mark.parametrize("value", ["-273000", "0", "2147483647", "hot", "٤١٠٠٠"])
@@ -136,7 +123,7 @@ def test_a_device_that_shows_nothing_has_nothing_known():
 
 
 WHOLE = printed(BOARD, thermalservice=THERMAL_SERVICE.format(status=0, ready="true"), battery=BATTERY_SERVICE)
-WHOLE = WHOLE.replace("\n", "\nlast 1.0 1 2 cpu  0 0 0 0 0, 12.5 9 3 cpu  90 0 10 100 0\n", 1)
+WHOLE = WHOLE.replace("\n", "\nload 25\n", 1)
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -151,7 +138,7 @@ def test_damaged_output_gives_plausible_values_and_only_plain_paths(start, lengt
 
     assert all(source.replace("/", "").replace("_", "").isalnum() for source in survey.sensors().sources())
     assert all(0 < (r.temperature_c or 1) <= 150 for r in read_trace(text, survey.sensors()).readings)
-    assert 0 <= (survey.load_beside_last_round() or 0) <= 1
+    assert 0 <= (survey.idle_load() or 0) <= 1
     assert survey.battery() is None or 0 <= survey.battery().percent <= 100
 
 

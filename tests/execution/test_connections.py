@@ -2,13 +2,15 @@
 
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
-from opfarm.execution import connections, supervisor
+from opfarm.execution import connections, pacing
 from opfarm.execution.connections import Connections
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
+from opfarm.transports.shell import ShellTransport
 from tests.lab.machine import wait_until
 from tests.user import QUICK
 
@@ -21,14 +23,14 @@ class Worker:
         self.others = self.attempts_on_the_device()
         """Those of the other tests' farms."""
 
-    def logins_for_a_job(self):
+    def logins_for_a_job(self, *flags):
         before, sent = self.board.relay.connections, []
-        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *QUICK)["id"]
+        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *QUICK, *flags)["id"]
         dispatcher = Dispatcher(self.store, "local", sent.append)
         dispatcher.chores()
         dispatcher.step()
         (attempt,) = sent
-        run_attempt(self.store, attempt.id, attempt.token, threading.Event(), lambda _: None, self.pool)
+        run_attempt(self.store, attempt.id, attempt.token, threading.Event(), None, self.pool)
         result = self.cli.json("job", "show", job)
         assert (result["status"], result["attempts"]) == ("succeeded", 1), result["error"]
         assert "Lost the connection" not in self.cli.log(job)
@@ -46,7 +48,6 @@ class Worker:
 def worker(cli, sqlite_store, model, dropbear_board, monkeypatch):
     monkeypatch.setattr(connections, "LINGER_S", 600)
     monkeypatch.setattr(connections, "FRESH_S", 600)
-    monkeypatch.setattr(supervisor, "_REOPEN_S", 120)
     made = Worker(cli, sqlite_store, model, dropbear_board)
     yield made
     made.pool.close()
@@ -60,6 +61,24 @@ def test_a_queue_logs_in_once_and_its_files_go_with_the_next_job_or_the_worker(w
 
     assert worker.attempts_on_the_device() == worker.others
     worker.board.wait_until_idle()
+
+
+def test_a_job_like_the_last_calls_for_its_first_round_for_the_rest_and_to_profile(worker, monkeypatch):
+    worker.logins_for_a_job()
+
+    monkeypatch.setattr(pacing, "_SERIES_S", 600)
+    with mock.patch.object(ShellTransport, "_call", autospec=True, side_effect=ShellTransport._call) as call:
+        worker.logins_for_a_job("--rounds", 5, "--level", "basic")
+
+    assert call.call_count == 3
+
+
+def test_files_that_have_left_the_cache_since_the_last_job_are_pushed_again(worker):
+    worker.logins_for_a_job()
+    worker.board.shell(f"rm '{worker.work_dir}'/cache/*/model.onnx")
+
+    assert worker.logins_for_a_job() == 1
+    assert worker.attempts_on_the_device() == worker.others + 1
 
 
 def test_a_connection_that_is_cut_old_or_from_another_boot_is_replaced(worker):

@@ -17,7 +17,7 @@ from tests.user import QUICK, artifact, codes
 FEW = {"iterations": 5, "warmup": 1}
 STALLING_DUMPSYS = f"""#!/bin/sh
 cd "${{0%/sysroot/*}}"
-[ ! -d attempts/*/rounds/shared-round-2 ] || until [ -e go ]; do touch stalled; sleep 0.1; done
+[ ! -e attempts/*/control/shared-round-2/runner ] || until [ -e go ]; do touch stalled; sleep 0.1; done
 echo "{sensors.THERMAL_SERVICE.format(status=0, ready="true")}"
 """
 
@@ -53,7 +53,7 @@ def test_models_too_large_for_turns_alternate_and_a_throttled_round_takes_its_pa
     cli, add, model, tmp_path, phone, monkeypatch
 ):
     monkeypatch.setattr(turns, "_MEMORY_SHARE", 0)
-    add(phone, sensors.BOARD | {"bin/dumpsys": sensors.dumpsys("baseline-round-1"), "bin/cmd": sensors.CMD})
+    add(phone, sensors.BOARD | {"bin/dumpsys": sensors.dumpsys("baseline-round-2"), "bin/cmd": sensors.CMD})
     other = networks.save(tmp_path / "relu.onnx", "g (float[2, 4] a) => (float[2, 4] b) { b = Relu(a) }")
     job = submit_pair(cli, RunRequest(model, rounds=3, hold_clocks=True, **FEW), RunRequest(other, **FEW))
 
@@ -69,16 +69,20 @@ def test_models_too_large_for_turns_alternate_and_a_throttled_round_takes_its_pa
         [2, 4],
     )
     for side, flag in ((result, "partner"), (baseline, "throttled")):
-        assert [(r["flags"], r["counted"]) for r in side["rounds"]] == [([flag], False), *[([], True)] * 3]
+        assert [(r["flags"], r["counted"]) for r in side["rounds"]] == [
+            ([], True),
+            ([flag], False),
+            *[([], True)] * 2,
+        ]
         assert [sorted(times)[2] for times in side["latency_us"]["rounds"]] == [
-            r["median_us"] for r in side["rounds"][1:]
+            r["median_us"] for r in side["rounds"] if r["counted"]
         ]
         assert {(r["temperature_c"], r["battery_percent"], r["screen_on"]) for r in side["rounds"]} == {
             (44.5, 64, False)
         }
         assert side["load_us"]["cold"] and side["outputs"]
     assert (result["method"]["clocks_held"], baseline["method"]["clocks_held"]) == ("fixed-performance", None)
-    assert "Thermal Status: 2" in artifact(result, "baseline/round-1/conditions").read_text()
+    assert "Thermal Status: 2" in artifact(result, "baseline/round-2/conditions").read_text()
     assert [side["method"]["ceilings"][0]["ceiling_khz"] for side in (result, baseline)] == [1400000, 2000000]
     assert "clock_capped" not in codes(result)
     assert result["method"]["interleaving"] == "rounds" and "whole_rounds" in codes(result)
@@ -115,17 +119,28 @@ def test_a_failure_of_the_baseline_says_whose_it_is(cli, add, model, local_devic
     )
 
 
-def test_a_round_waits_until_the_device_has_cooled(cli, add, model, local_device):
-    work_dir = add(local_device, sensors.BOARD | {f"{sensors.ZONE}/temp": 85000})
-    job = cli.json("submit", model, "--device", "d", "--max-wait", 100, *QUICK)["id"]
+def test_rounds_that_were_sent_ahead_stop_for_heat_and_each_is_told_its_own_conditions(
+    cli, add, model, local_device
+):
+    heat = f"""#!/bin/sh
+        cd "${{0%/sysroot/*}}"; [ "$1" = thermalservice ] || exit
+        if [ -e attempts/*/control/round-3/runner ] && mkdir heated; then
+            echo 85000 >sysroot/{sensors.ZONE}/temp
+        fi
+        echo "{sensors.THERMAL_SERVICE.format(status=0, ready="true")}"
+    """
+    work_dir = add(local_device, sensors.BOARD | {"bin/dumpsys": heat})
+    job = cli.json("submit", model, "--device", "d", "--max-wait", 100, *QUICK, "--rounds", 5)["id"]
     waiting = cli.start("job", "wait", job)
     wait_until(lambda: "to cool down" in cli.log(job), "the wait")
+    assert local_device.run(f"ls {work_dir}/attempts/*/control/round-4/runner").returncode
 
     sensors.install(local_device, work_dir, {f"{sensors.ZONE}/temp": 45000})
 
     assert waiting.wait(100) == 0
-    (done,) = cli.json("job", "show", job)["rounds"]
-    assert (done["flags"], done["temperature_c"]) == ([], 45) and done["waited_s"] > 0
+    rounds = cli.json("job", "show", job)["rounds"]
+    assert [(r["flags"], r["waited_s"] > 0) for r in rounds] == [([], n == 3) for n in range(5)]
+    assert [(r["temperature_c"], r["battery_percent"]) for r in rounds[3:]] == [(45, 80)] * 2
 
 
 def test_a_device_that_never_cools_answers_with_warnings(cli, add, model, local_device):

@@ -201,6 +201,25 @@ def test_the_warm_up_grows_until_a_round_is_steady_unless_it_was_given():
     assert given.arguments() == ["--warmup", "4", "--iterations", "9", "--min-iterations", "9"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "flags", "cost_s", "last"),
+    [
+        ({}, [], 0.5, 5),
+        ({"rounds": 3}, ["throttled"], 0.5, 4),
+        ({"rounds": 1000}, [], 0.01, 17),
+        ({"budget_s": 1.6}, [], 0.5, 3),
+        ({}, [], 2, 3),
+        ({}, ["warming"], 0.5, 2),
+        ({"baseline": spec()}, [], 0.5, 2),
+    ],
+)
+def test_only_rounds_that_are_certain_and_alike_are_sent_ahead(fields, flags, cost_s, last):
+    first = pacing.RoundSet([RoundInfo(number=1, median_us=100, flags=flags)], cost_s)
+
+    assert pacing.certain_rounds(spec(**fields), []) == {"round-1": "turn-1"}
+    assert list(pacing.certain_rounds(spec(**fields), [first])) == [f"round-{n}" for n in range(2, last + 1)]
+
+
 def test_clusters_are_named_by_their_top_clock():
     speeds = {(0, 1): 2_000_000, (2, 3, 4): 3_100_000, (5, 6): 2_900_000, (7,): 3_300_000}
     clusters = [CpuCluster(cpus=cpus, max_frequency_khz=khz) for cpus, khz in speeds.items()]

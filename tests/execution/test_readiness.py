@@ -4,53 +4,56 @@ from unittest import mock
 
 import pytest
 
+from opfarm.analysis.conditions import Policy, Sensors
 from opfarm.execution import readiness
 from opfarm.execution.context import Journal
 from opfarm.execution.readiness import Readiness
+from tests.agent.sensors import POLICY
 from tests.simulation import spec_of
 
 
-def wait(monkeypatch, beside_last_round, loads, max_wait_s=200, turns=1):
-    """The pause, and the window of each survey. Loads are in percent."""
-    windows, loads = [], iter(loads)
-
-    def survey(_, window_s):
-        windows.append(window_s)
-        said = ["at 10.10"]
-        if beside_last_round is not None:
-            busy, idle = 50 + beside_last_round, 50 - beside_last_round
-            said.append(f"last 9.00 0 0 cpu  0 0 0 0 0, 10.00 50 0 cpu  {busy} 0 0 {idle} 0")
-        if window_s:
-            load = next(loads)
-            said += ["file /proc/stat cpu  0 0 0 0 0", f"file /proc/stat cpu  {load} 0 0 {100 - load} 0"]
-        return "\n".join(said)
-
+@pytest.fixture
+def ready(monkeypatch):
+    """Makes one whose surveys find these loads, in percent."""
     monkeypatch.setattr(readiness, "_POLL_S", 0)
     monkeypatch.delenv("OPFARM_MAX_IDLE_LOAD", raising=False)
-    supervisor, context = mock.Mock(call=survey), mock.Mock(journal=Journal())
-    ready = Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=False)
-    return [ready.wait(f"turn-{number}") for number in range(turns)][-1], windows
+
+    def make(loads, max_wait_s=200, journal=None):
+        supervisor = mock.Mock(call=mock.Mock(side_effect=(f"at 1.0\nload {load}" for load in loads)))
+        context = mock.Mock(journal=journal or Journal())
+        return Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=False)
+
+    return make
 
 
-def test_a_device_that_was_idle_beside_its_last_runner_gets_no_rest(monkeypatch):
-    pause, windows = wait(monkeypatch, 5, [])
-    assert (pause.idle_load, pause.unmet, windows) == (pytest.approx(0.05), [], [0])
+def test_a_busy_device_is_watched_until_it_is_idle(ready):
+    pause = ready([90, 40, 25]).wait("turn-1")
+    assert (pause.idle_load, pause.unmet, pause.waited_s.keys()) == (0.25, [], {"busy"})
 
 
-@pytest.mark.parametrize("beside_last_round", [None, 20])
-def test_any_other_is_watched_at_rest_until_it_is_idle(monkeypatch, beside_last_round):
-    pause, windows = wait(monkeypatch, beside_last_round, [90, 40, 25])
-    assert (pause.idle_load, pause.unmet, windows.count(0.1)) == (0.25, [], 3)
-    assert pause.waited_s.keys() == {"busy"}
+def test_one_that_stays_busy_is_flagged_and_is_not_held_to_that_limit_again(ready):
+    waiting = ready(iter(lambda: 90, None), max_wait_s=0.01)
+    assert waiting.check() == "15 0 load 0 30"
+
+    pause = waiting.wait("turn-1")
+
+    assert (pause.idle_load, pause.unmet, waiting.check()) == (0.9, ["busy"], "15 0")
 
 
-def test_one_that_stays_busy_is_flagged(monkeypatch):
-    pause, _ = wait(monkeypatch, 45, iter(lambda: 90, None), max_wait_s=0.01)
-    assert (pause.idle_load, pause.unmet) == (0.9, ["busy"])
+def test_with_waiting_off_a_busy_device_is_still_flagged_and_a_reading_at_rest_lasts(ready):
+    waiting = ready([], max_wait_s=0)
+
+    waiting.note("turn-1", "at 1.0\nload 90")
+
+    pause = waiting.wait("turn-1")
+    assert (pause.idle_load, pause.unmet, pause.waited_s, waiting.check()) == (0.9, ["busy"], {}, "15 200")
 
 
-@pytest.mark.parametrize(("lasts_s", "load", "rests"), [(1000, 0.9, 1), (-1, 0.7, 3)])
-def test_with_waiting_off_a_busy_device_is_still_flagged(monkeypatch, lasts_s, load, rests):
-    monkeypatch.setattr(readiness, "_READING_LASTS_S", lasts_s)
-    pause, windows = wait(monkeypatch, None, [90, 80, 70], max_wait_s=0, turns=3)
-    assert (pause.idle_load, pause.unmet, pause.waited_s, windows.count(0.1)) == (load, ["busy"], {}, rests)
+def test_the_ceiling_that_counts_is_that_of_this_jobs_first_survey_and_not_of_the_last_jobs(ready):
+    journal = Journal(sensors=Sensors(policies=[Policy(folder=f"/{POLICY}", cpus=[0], ceiling_khz=3000)]))
+    waiting = ready([], max_wait_s=0, journal=journal)
+
+    for name, khz in (("turn-1", 2000), ("turn-2", 1000)):
+        waiting.note(name, f"at 1.0\nfile /{POLICY}/related_cpus 0\nfile /{POLICY}/scaling_max_freq {khz}")
+
+    assert [pause.unmet for pause in journal.pauses.values()] == [[], ["hot"]]

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfarm.errors import DeviceError, RuntimeFailure
-from opfarm.execution.round_listing import Spool
 from opfarm.execution.staging import CachedTree, choose_evictions
+from opfarm.execution.transcript import Spool
 from opfarm_protocol.records import parse_record
 
 seeded = settings(derandomize=True, deadline=None)

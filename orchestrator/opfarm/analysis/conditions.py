@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Literal
 
@@ -14,7 +14,7 @@ THERMAL_SERVICE = "thermalservice"
 _ZONE = r"/sys/class/thermal/thermal_zone[0-9]{1,4}"
 _COOLER = r"/sys/class/thermal/cooling_device[0-9]{1,4}"
 _POLICY = r"/sys/devices/system/cpu/cpufreq/policy[0-9]{1,4}"
-_SUPPLY = r"/sys/class/power_supply/[^/]+"
+_SUPPLY = r"/sys/class/power_supply/[^/*?\[]+"
 _ON_CHIP = re.compile(
     r"cpu|gpu|soc|npu|nsp|dsp|tpu|hvx|qmx|ddr|pkg|core|big|little|tsens|acpitz", re.IGNORECASE
 )
@@ -31,9 +31,6 @@ _HAL_TEMPERATURE = re.compile(
 )
 _HAL_CHARGING = 2
 _PLAUSIBLE_C = (1, 150)
-_MARK = r"([0-9]{1,12}\.[0-9]{1,9}) ([0-9]{1,20}) ([0-9]{1,20}) cpu ([0-9 ]+)"
-_SHORTEST_ROUND_S = 0.2
-_JUST_ENDED_S = 0.5
 _MOST_OF_A_KIND = 512
 """The sources travel as one argument, which Linux limits. The largest phones have about 140 zones."""
 
@@ -53,6 +50,8 @@ class Sensors(Message):
     coolers: list[str] = []
     policies: list[Policy] = []
     thermal_service: bool = False
+    battery: str | None = None
+    """The file that holds its charge, or the name of Android's service."""
 
     def sources(self) -> list[str]:
         clocks = [f"{p.folder}/scaling_{which}_freq" for p in self.policies for which in ("cur", "max")]
@@ -67,6 +66,7 @@ class Sensors(Message):
 class Battery:
     percent: float
     charging: bool
+    source: str = field(default="battery", compare=False)
 
 
 class Sample:
@@ -75,11 +75,10 @@ class Sample:
     def __init__(self, text: str) -> None:
         head, *services = re.split(r"^service (\w+)$", text, flags=re.MULTILINE)
         self._services = dict(zip(services[::2], services[1::2], strict=True))
-        self._lines: list[tuple[str, str]] = re.findall(r"^file (\S+) (.*)$", head, re.MULTILINE)
-        self._files = dict(self._lines)
+        self._files: dict[str, str] = dict(re.findall(r"^file (\S+) (.*)$", head, re.MULTILINE))
         uptime = re.match(r"at ([0-9]{1,12}(\.[0-9]{1,9})?)$", head, re.MULTILINE)
         self.uptime_s = float(uptime[1]) if uptime else None
-        self._last_round = re.search(f"^last {_MARK}, {_MARK}$", head, re.MULTILINE)
+        self._load = re.search("^load (100|[0-9]{1,2})$", head, re.MULTILINE)
 
     def sensors(self) -> Sensors:
         zones = [f"{f}/temp" for f in self._folders(_ZONE, "temp") if _measures_chip(self._type(f))]
@@ -98,6 +97,7 @@ class Sample:
             coolers=[f"{folder}/cur_state" for folder in coolers[:_MOST_OF_A_KIND]],
             policies=policies[:_MOST_OF_A_KIND],
             thermal_service=bool(self._hal()),
+            battery=battery.source if (battery := self.battery()) else None,
         )
 
     def reading(self, sensors: Sensors) -> Reading:
@@ -131,24 +131,13 @@ class Sample:
             # A scope of Device is a mouse's or a keyboard's.
             foreign = self._files.get(f"{folder}/scope") == "Device" or self._number(f"{folder}/present") == 0
             if self._type(folder) == "Battery" and not foreign and percent is not None and percent <= 100:
-                return Battery(percent, self._files.get(f"{folder}/status") == "Charging")
+                return Battery(
+                    percent, self._files.get(f"{folder}/status") == "Charging", f"{folder}/capacity"
+                )
         return None
 
     def idle_load(self) -> float | None:
-        """From two readings of /proc/stat."""
-        lines = [line for path, line in self._lines if path == "/proc/stat"]
-        return _load_between(lines[0], lines[1]) if len(lines) == 2 else None
-
-    def load_beside_last_round(self) -> float | None:
-        """That of all but the runner. None unless a round has just ended, and was long enough to tell."""
-        if self._last_round is None or self.uptime_s is None:
-            return None
-        began, *own_before, before, ended, user, system, after = self._last_round.groups()
-        if float(ended) - float(began) < _SHORTEST_ROUND_S:
-            return None
-        if not 0 <= self.uptime_s - float(ended) <= _JUST_ENDED_S:
-            return None
-        return _load_between(before, after, but_ticks=int(user) + int(system) - sum(map(int, own_before)))
+        return int(self._load[1]) / 100 if self._load else None
 
     def _temperatures_c(self, sensors: Sensors) -> Iterator[float]:
         yield from (milli / 1000 for zone in sensors.zones if (milli := self._number(zone)))
@@ -180,16 +169,6 @@ class Sample:
 
 def _measures_chip(zone_type: str) -> bool:
     return bool(_ON_CHIP.search(zone_type)) and not _NO_TEMPERATURE.search(zone_type)
-
-
-def _load_between(before: str, after: str, but_ticks: int = 0) -> float | None:
-    """The fourth and fifth counts of /proc/stat are idle time."""
-    counts = [map(int, re.findall(r"[0-9]{1,20}", line)[:8]) for line in (before, after)]
-    ticks = [max(0, late - early) for early, late in zip(*counts, strict=False)]
-    total = sum(ticks)
-    if len(ticks) < 4 or not total:
-        return None
-    return max(0.0, 1 - (sum(ticks[3:5]) + max(0, but_ticks)) / total)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from opfarm.execution.connections import Connections, DeviceLink, KeptConnection
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, AttemptContext, Superseded
 from opfarm.execution.held_device import AttemptDevice
 from opfarm.execution.pinning import cluster_cpus
+from opfarm.execution.playing import Player
 from opfarm.execution.readiness import Readiness
 from opfarm.execution.side import AttemptSide, blaming
 from opfarm.execution.staging import DEFAULT_QUOTA_BYTES
-from opfarm.execution.supervisor import Fence, Supervisor
+from opfarm.execution.supervisor import AssumedWrongly, Fence, Supervisor
 from opfarm.execution.turns import interleaving_notices, run_round_set
 from opfarm.fleet.facts import ask_facts, read_facts
 from opfarm.runtimes.base import Driver
@@ -45,18 +46,31 @@ class LeasedDevice:
 
 def run_on_device(store: Store, spec: JobSpec, target: LeasedDevice, context: AttemptContext) -> None:
     """Fills the context's journal. However it ends, nothing is left running, unless another took over."""
-    with _held(target, context) as (supervisor, facts):
+    connections, journal = target.connections, context.journal
+    kept = connections.take(target.key) if connections and journal.facts is None else None
+    try:
+        _run(store, spec, target, kept, context)
+    except AssumedWrongly:
+        journal.facts = journal.sensors = None
+        _run(store, spec, target, None, context)
+
+
+def _run(
+    store: Store, spec: JobSpec, target: LeasedDevice, kept: KeptConnection | None, context: AttemptContext
+) -> None:
+    with _held(target, kept, context) as (supervisor, facts):
         if context.journal.readings == []:
             printed = {
                 "facts.txt": supervisor.link.call(lambda transport: ask_facts(transport, target.work_dir)),
-                "sensors.txt": supervisor.call("survey", 0).encode(),
+                "sensors.txt": supervisor.call("survey").encode(),
             }
             context.journal.readings = [store.files.add_bytes(text, name) for name, text in printed.items()]
         specs = {"": spec, BASELINE: spec.baseline} if spec.baseline else {"": spec}
-        benches = [
-            _device(store, each, prefix, target, supervisor, facts, context) for prefix, each in specs.items()
-        ]
         readiness = Readiness(supervisor, context, spec, local=target.endpoint.url.startswith("local:"))
+        benches = [
+            _device(store, each, prefix, target, supervisor, readiness, facts, context)
+            for prefix, each in specs.items()
+        ]
         try:
             sides = [
                 _start(store, each, device, context)
@@ -75,6 +89,7 @@ def _device(
     prefix: str,
     target: LeasedDevice,
     supervisor: Supervisor,
+    readiness: Readiness,
     facts: DeviceFacts,
     context: AttemptContext,
 ) -> AttemptDevice:
@@ -85,6 +100,7 @@ def _device(
     return AttemptDevice(
         store,
         supervisor,
+        Player(supervisor, readiness, context),
         facts,
         context,
         failures,
@@ -122,26 +138,30 @@ def _start(store: Store, spec: JobSpec, device: AttemptDevice, context: AttemptC
 
 
 @contextmanager
-def _held(target: LeasedDevice, context: AttemptContext) -> Iterator[tuple[Supervisor, DeviceFacts]]:
-    journal, read_at = context.journal, time.monotonic()
-    supervisor = None
-    if journal.facts is None and (reopened := _reopen(target, context)):
-        supervisor, kept = reopened
-        journal.facts, read_at = kept.facts, kept.facts_read_at
-    link = supervisor.link if supervisor else DeviceLink(target.endpoint, context)
+def _held(
+    target: LeasedDevice, kept: KeptConnection | None, context: AttemptContext
+) -> Iterator[tuple[Supervisor, DeviceFacts]]:
+    """On the last job's connection, the attempt is opened as part of its first call."""
+    journal, supervisor = context.journal, None
+    link = DeviceLink(target.endpoint, context, kept.transport if kept else None)
+    read_at = kept.facts_read_at if kept else time.monotonic()
     try:
-        if journal.facts is None:
+        if kept:
+            journal.facts, journal.sensors = kept.facts, kept.sensors
+        elif journal.facts is None:
             journal.facts = link.call(lambda transport: read_facts(transport, target.work_dir))
             context.save()
-        if supervisor is None:
-            supervisor = Supervisor(link, journal.facts.work_dir, target.fence)
+        supervisor = Supervisor(link, journal.facts.work_dir, target.fence, kept.cached if kept else ())
+        if kept and kept.facts.boot_id:
+            supervisor.assume(kept.facts.boot_id, "open")
+        else:
             supervisor.open()
         yield supervisor, journal.facts
         if target.connections and (transport := link.detach()):
-            kept = KeptConnection(transport, journal.facts, read_at, clean_up=supervisor.script("close"))
-            target.connections.keep(target.key, kept)
+            known = (journal.facts, read_at, journal.sensors, supervisor.cached)
+            target.connections.keep(target.key, KeptConnection(transport, *known, supervisor.script("close")))
             supervisor = None
-    except Superseded:
+    except (Superseded, AssumedWrongly):
         supervisor = None
         raise
     except (OSError, InfrastructureError) as error:
@@ -153,18 +173,6 @@ def _held(target: LeasedDevice, context: AttemptContext) -> Iterator[tuple[Super
             if supervisor is not None:
                 context.save()  # Or a worker that took over would run again what is about to be removed.
                 _clean_up(supervisor, context)
-
-
-def _reopen(target: LeasedDevice, context: AttemptContext) -> tuple[Supervisor, KeptConnection] | None:
-    """Open the attempt on the last job's connection, if that still serves."""
-    if not (target.connections and (kept := target.connections.take(target.key))):
-        return None
-    link = DeviceLink(target.endpoint, context, kept.transport)
-    supervisor = Supervisor(link, kept.facts.work_dir, target.fence)
-    if supervisor.reopen(kept.facts.boot_id):
-        return supervisor, kept
-    link.close()
-    return None
 
 
 def _clean_up(supervisor: Supervisor, context: AttemptContext) -> None:
@@ -182,8 +190,9 @@ def _measure(
 ) -> list[Account]:
     """The job's own side comes first. Of any number of sides, the last is the baseline."""
     sets: list[pacing.RoundSet] = []
-    while not (stopped := pacing.reason_to_stop(spec, sets)):
-        sets.append(run_round_set(sides, sets, readiness.wait(f"turn-{len(sets) + 1}"), context))
+    # A round that was sent ahead is used, even if the budget has since run out.
+    while not (stopped := pacing.reason_to_stop(spec, sets)) or sides[0].has_run(sets):
+        sets.append(run_round_set(sides, sets, context))
     counted = pacing.counted(spec, sets)
     numbers = {one.rounds[0].number for one in counted}
     for one in sets:

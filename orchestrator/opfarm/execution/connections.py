@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+from opfarm.analysis.conditions import Sensors
 from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.execution.context import AttemptContext
 from opfarm.settings import RECONNECT_S
@@ -33,7 +34,9 @@ class DeviceLink:
         self._patience_s = RECONNECT_S.read()
         self._lost_at: float | None = None
         # An adopted attempt may have a runner going, so it is worth waiting for its device.
-        self._was_up = transport is not None or context.journal.facts is not None
+        self._was_up = transport is None and context.journal.facts is not None
+        self._is_inherited = transport is not None
+        """It is an earlier job's, and has not answered this one yet."""
 
     def call(self, action: Callable[[Transport], T]) -> T:
         """Do something that is safe to do twice, connecting again for as long as patience lasts."""
@@ -61,7 +64,7 @@ class DeviceLink:
 
     def alive(self) -> None:
         """The device has answered, so the next loss gets full patience."""
-        self._lost_at = None
+        self._lost_at, self._is_inherited, self._was_up = None, False, True
 
     def detach(self) -> Transport | None:
         """The open connection, which is now the caller's to close."""
@@ -73,6 +76,9 @@ class DeviceLink:
             transport.close()
 
     def _wait_or_give_up(self, lost: ConnectionLost, pause_s: float) -> None:
+        if self._is_inherited:
+            self._is_inherited = False
+            return
         if not self._was_up:
             raise lost
         if self._lost_at is None:
@@ -92,6 +98,9 @@ class KeptConnection:
     transport: Transport
     facts: DeviceFacts
     facts_read_at: float
+    sensors: Sensors | None
+    cached: Collection[str]
+    """Trees that the device has."""
     clean_up: str
     """The script that removes the last job's files. A next job removes them itself, as it opens."""
 

@@ -27,7 +27,7 @@ class Pause(Message):
 
     waited_s: dict[Flag, float] = {}
     cost_s: float = 0
-    """Of one look at the device, which a round costs even with no wait."""
+    """Of a look that the host took for itself. The device's own is part of its round."""
     unmet: list[Flag] = []
     battery_percent: float | None = None
     idle_load: float | None = None

@@ -24,6 +24,8 @@ _SETTLED = 5
 _SLOW_MODEL_S = 1
 """What a slow model may take, in each round, for enough samples to show a drift."""
 _MOST_SETS = 1000
+_LONGEST_SERIES, _SERIES_S = 16, 5
+"""The rounds of a series are logged and stored only at its end."""
 _PROFILED, _PROFILE_BUDGET_S = 20, 5
 
 
@@ -58,6 +60,29 @@ def order_of(number: int, sides: int) -> list[int]:
 
 def round_name(earlier: Sequence[RoundSet]) -> str:
     return f"round-{len(earlier) + 1}"
+
+
+def pause_name(earlier: Sequence[RoundSet]) -> str:
+    return f"turn-{len(earlier) + 1}"
+
+
+def certain_rounds(spec: JobSpec, sets: Sequence[RoundSet]) -> dict[str, str]:
+    """The next round and those that are sure to follow it with the same loop, each with its pause's name."""
+    rounds = {round_name(sets): pause_name(sets)}
+    may_grow = spec.warmup is None and _growths(sets) == len(sets) < _MOST_GROWTHS
+    if spec.baseline or not sets or may_grow:
+        return rounds
+    best = RoundSet([done.model_copy(update={"flags": []}) for done in sets[-1].rounds], sets[-1].cost_s)
+    hoped = [*sets, best]
+    while (
+        len(rounds) < _LONGEST_SERIES
+        and (len(rounds) + 1) * best.cost_s <= _SERIES_S
+        and _short_of(spec.rounds or FIRST_LOOK, spec, hoped)
+        and not reason_to_stop(spec, hoped)
+    ):
+        rounds[round_name(hoped)] = pause_name(hoped)
+        hoped.append(best)
+    return rounds
 
 
 def timed_loop(

@@ -1,6 +1,6 @@
 """One spec within an attempt: the job's own, or its baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
@@ -81,12 +81,17 @@ class AttemptSide:
         with blaming(self.device.prefix):
             return self.device.command_of(name, lambda: self._driver.timed(name, loop))
 
-    def timed(self, earlier: Sequence[pacing.RoundSet], pause: Pause) -> TimedRound:
-        """Run the next round, unless the journal has it."""
+    def has_run(self, earlier: Sequence[pacing.RoundSet]) -> bool:
+        return self.device.finished(pacing.round_name(earlier)) is not None
+
+    def timed(self, earlier: Sequence[pacing.RoundSet], certain: Mapping[str, str]) -> TimedRound:
+        """Run the next round, unless the journal has it. `certain` is from `pacing.certain_rounds`."""
+        self.device.expect(certain)
         loop = in_generations(
             self.spec, pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
         )
         done, cost_s = self._run(pacing.round_name(earlier), loop)
+        pause = self._context.journal.pauses[pacing.pause_name(earlier)]
         self._timed.append(done)
         firsts = done.records(self.device.files, FirstInference)
         self._first_us = firsts[0].time_ns / 1000 if firsts else 0

@@ -53,13 +53,14 @@ class Stager:
         self._context = context
         self._quota_bytes = quota_bytes
         self._planned: dict[str, tuple[str, Sequence[FileRef]]] = {}
+        self._delivered: set[str] = set()
 
     def plan(self, role: str, files: Sequence[FileRef]) -> str:
         """The folder in which the files will be after `deliver`."""
         files = sorted({file.name: file for file in files}.values(), key=lambda file: file.name)
         tree = hashlib.sha256(_sums(files).encode()).hexdigest()[:32]
         self._context.journal.pushed_bytes.setdefault(role, 0)
-        if files:
+        if files and tree not in self._delivered:
             self._planned.setdefault(tree, (role, files))
         return f"{self._supervisor.work_dir}/cache/{tree}"
 
@@ -68,7 +69,7 @@ class Stager:
         planned, self._planned = self._planned, {}
         used = time.time_ns() // 1000  # The host's clock: the device's may be anything.
         # All are pinned before any is pushed, so that making room for one cannot evict another.
-        cached = self._supervisor.call("pin", used, *planned).split() if planned else []
+        cached = self._pin(used, list(planned)) if planned else []
         for tree, (role, files) in planned.items():
             if tree not in cached:
                 size_bytes = sum(file.size_bytes for file in files)
@@ -77,6 +78,15 @@ class Stager:
                 self._send(role, files, on_device)
                 timeout_s = 60 + size_bytes / _SLOWEST_HASH_BYTES_PER_S
                 self._supervisor.call("commit", tree, used, size_bytes, _sums(files), timeout_s=timeout_s)
+        self._delivered.update(planned)
+        self._supervisor.cached.update(planned)
+
+    def _pin(self, used: int, trees: list[str]) -> list[str]:
+        """Returns those that are cached. A job like the last ones needs no call to find that out."""
+        if self._supervisor.is_assuming and self._supervisor.cached.issuperset(trees):
+            self._supervisor.assume("\n".join(trees), "pin", used, *trees)
+            return trees
+        return self._supervisor.call("pin", used, *trees).split()
 
     def _make_room(self, listing: str, role: str, size_bytes: int) -> None:
         trees = [
@@ -96,8 +106,9 @@ class Stager:
                 "Add the device again with a larger --cache-quota.",
                 retryable=False,
             )
-        if evictions:
-            self._supervisor.call("evict", *(tree.name for tree in evictions))
+        if names := [tree.name for tree in evictions]:
+            self._supervisor.cached.difference_update(names)
+            self._supervisor.call("evict", *names)
 
     def _send(self, role: str, files: Sequence[FileRef], on_device: Mapping[str, str]) -> None:
         incoming = PurePosixPath(self._supervisor.attempt_dir, "incoming")

@@ -3,10 +3,11 @@
 import hashlib
 import re
 import shlex
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import opfarm_agent
@@ -16,15 +17,10 @@ from opfarm.execution.context import Superseded
 from opfarm.runtimes.rounds import Command
 from opfarm.transports.base import Completed, Transport
 
-SCRIPTS = [
-    Path(opfarm_agent.__file__).with_name(f"{name}.sh")
-    for name in ("conditions", "clocks", "turns", "supervisor")
-]
-"""In the order of installing: where the last is, all are."""
 _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _SUPERSEDED = 90
 _NOT_INSTALLED = 91
-_REOPEN_S = 2
+_ASSUMED_WRONGLY = 92
 _FULL_BELOW_BYTES = 8192
 
 
@@ -37,62 +33,73 @@ class Fence:
     attempt: str
 
 
+class AssumedWrongly(Exception):
+    """The device is not as the last job left it. Nothing has run, and the attempt must start afresh."""
+
+
 class Supervisor:
-    def __init__(self, link: DeviceLink, work_dir: str, fence: Fence) -> None:
+    def __init__(self, link: DeviceLink, work_dir: str, fence: Fence, cached: Iterable[str] = ()) -> None:
         self.link = link
         self.work_dir = work_dir
         self.attempt_dir = f"{work_dir}/attempts/{fence.attempt}"
+        self.cached = set(cached)
+        """The trees that the device was last known to have."""
         self._fence = fence
-        self._path = self._path_of(SCRIPTS[-1])
+        self._path = f"{work_dir}/supervisor-{_script_hash()[:16]}.sh"
+        self._assumptions: list[str] = []
 
     def script(self, operation: str, *arguments: object) -> str:
-        fence = self._fence
-        words = (self._path, self.work_dir, fence.scope, fence.token, fence.attempt, operation, *arguments)
-        return "exec sh " + shlex.join(map(str, words))
+        return "".join(self._assumptions) + f"exec {self._words(operation, *arguments)}"
 
     def call(self, operation: str, *arguments: object, timeout_s: float = 60) -> str:
         return self.shell(self.script(operation, *arguments), timeout_s=timeout_s)
 
     def shell(self, script: str, *, timeout_s: float = 60) -> str:
-        return self._answer(self.link.call(lambda t: t.run(script, timeout_s=timeout_s)))
+        return self.answer(self.link.call(lambda t: t.run(script, timeout_s=timeout_s)))
 
     def open(self) -> None:
         """Take the device from any earlier attempt of this farm."""
-        done = self.link.call(partial(self._open, timeout_s=60))
+        script = f"[ -f {shlex.quote(self._path)} ] || exit {_NOT_INSTALLED}; {self.script('open')}"
+        done = self.link.call(lambda t: t.run(script, timeout_s=60))
         if done.code == _NOT_INSTALLED:
-            for source in SCRIPTS:
-                self.link.call(partial(self._install, source))
+            self.link.call(self._install)
             self.call("open")
         else:
-            self._answer(done)
+            self.answer(done)
 
-    def reopen(self, boot_id: str | None) -> bool:
-        """`open`, on a connection that an earlier job left. False unless it answers, and from that boot."""
-        with suppress(DeviceError):
-            done = self.link.once(partial(self._open, timeout_s=_REOPEN_S))
-            return done.code == 0 and done.stdout.decode(errors="replace").strip() == boot_id
-        return False
+    def assume(self, answer: str, operation: str, *arguments: object) -> None:
+        """Do this as part of the next operation, which raises `AssumedWrongly` unless that is its answer."""
+        words = self._words(operation, *arguments)
+        self._assumptions.append(f'[ "$({words})" = {shlex.quote(answer)} ] || exit {_ASSUMED_WRONGLY}\n')
+
+    @property
+    def is_assuming(self) -> bool:
+        return bool(self._assumptions)
+
+    def confirm(self) -> None:
+        """The device has got past what was assumed."""
+        self._assumptions.clear()
 
     def finish(self, operation: str) -> None:
         """`stop` or `close`: these must also run for a job that is cancelled or out of time."""
-        self._answer(self.link.once(lambda t: t.run(self.script(operation), timeout_s=30)))
+        with suppress(AssumedWrongly):
+            self.answer(self.link.once(lambda t: t.run(self.script(operation), timeout_s=30)))
 
-    def _open(self, transport: Transport, timeout_s: float) -> Completed:
-        script = f"[ -f {shlex.quote(self._path)} ] || exit {_NOT_INSTALLED}; {self.script('open')}"
-        return transport.run(script, timeout_s=timeout_s)
+    def _words(self, operation: str, *arguments: object) -> str:
+        fence = self._fence
+        words = (self._path, self.work_dir, fence.scope, fence.token, fence.attempt, operation, *arguments)
+        return "sh " + shlex.join(map(str, words))
 
-    def _path_of(self, script: Path) -> str:
-        return f"{self.work_dir}/{script.stem}-{_version()}.sh"
-
-    def _install(self, script: Path, transport: Transport) -> None:
-        path, sha256 = self._path_of(script), hashlib.sha256(script.read_bytes()).hexdigest()
-        incoming = f"{path}.{self._fence.attempt}"
+    def _install(self, transport: Transport) -> None:
+        incoming = f"{self._path}.{self._fence.attempt}"
         source = shlex.quote(incoming)
         try:
-            transport.push(script, incoming)
-            check = f"{{ sha256sum || shasum -a 256; }} <{source} 2>/dev/null | grep -q {sha256}"
+            with tempfile.NamedTemporaryFile(buffering=0) as script:
+                script.write(supervisor_script())
+                transport.push(Path(script.name), incoming)
+            check = f"{{ sha256sum || shasum -a 256; }} <{source} 2>/dev/null | grep -q {_script_hash()}"
             problem = "echo 'The supervisor did not arrive whole, or there is no sha256sum.' >&2; exit 1"
-            self._answer(transport.run(f"{check} || {{ {problem}; }}; mv {source} {shlex.quote(path)}"))
+            self.answer(transport.run(f"{check} || {{ {problem}; }}; mv {source} {shlex.quote(self._path)}"))
         except DeviceError as error:
             if not error.retryable:
                 transport.run(f"rm -f {source}")
@@ -107,10 +114,14 @@ class Supervisor:
             )
         return False
 
-    def _answer(self, done: Completed) -> str:
+    def answer(self, done: Completed) -> str:
+        """What an operation printed, unless it failed."""
         if done.code == _SUPERSEDED:
             raise Superseded
+        if done.code == _ASSUMED_WRONGLY and self.is_assuming:
+            raise AssumedWrongly
         if done.code == 0:
+            self.confirm()
             return done.stdout.decode(errors="replace")
         said = done.stderr.decode(errors="replace").strip()[-400:] or f"exit code {done.code}"
         if re.search("No space left|quota exceeded", said) or self._has_no_room():
@@ -168,5 +179,12 @@ def shared_script(scripts: Sequence[str]) -> str:
 
 
 @cache
-def _version() -> str:
-    return hashlib.sha256(b"".join(script.read_bytes() for script in SCRIPTS)).hexdigest()[:16]
+def supervisor_script() -> bytes:
+    parts = Path(opfarm_agent.__file__).with_name("supervisor").glob("*.sh")
+    ordered = sorted(parts, key=lambda part: (part.stem != "start", part))
+    return b"\n".join([*(part.read_bytes() for part in ordered), b'"op_$operation" "$@"\n'])
+
+
+@cache
+def _script_hash() -> str:
+    return hashlib.sha256(supervisor_script()).hexdigest()

@@ -6,8 +6,8 @@ from statistics import median
 
 from opfarm.analysis.steadiness import drift_of
 from opfarm.execution import pacing
-from opfarm.execution.context import AttemptContext, Journal, Pause
-from opfarm.execution.held_device import AttemptDevice, SideEnding
+from opfarm.execution.context import AttemptContext, Journal
+from opfarm.execution.held_device import AttemptDevice, EndedRound
 from opfarm.execution.side import AttemptSide, TimedRound, blaming
 from opfarm.units import format_bytes
 from opfarm_protocol.base import Notice
@@ -20,7 +20,7 @@ _SIGKILL = 9
 
 
 def run_round_set(
-    sides: Sequence[AttemptSide], earlier: Sequence[pacing.RoundSet], pause: Pause, context: AttemptContext
+    sides: Sequence[AttemptSide], earlier: Sequence[pacing.RoundSet], context: AttemptContext
 ) -> pacing.RoundSet:
     """The next round of every side. One pause serves them all, so that they lie as close as they can."""
     journal = context.journal
@@ -32,12 +32,14 @@ def run_round_set(
         if journal.whole_rounds:
             context.log(f"The sides run whole rounds, because {journal.whole_rounds}")
             context.save()  # A worker that adopts the next round must know which kind it is.
-    ran = {side: side.timed(earlier, pause) for side in ordered}
+    certain = pacing.certain_rounds(sides[0].spec, earlier)
+    ran = {side: side.timed(earlier, certain) for side in ordered}
     rounds = [ran[side] for side in sides]
     judge_together(rounds)
     for side in ordered:
         side.log_round(ran[side].info)
-    return pacing.RoundSet([done.info for done in rounds], pause.cost_s + sum(done.cost_s for done in rounds))
+    cost_s = journal.pauses[pacing.pause_name(earlier)].cost_s + sum(done.cost_s for done in rounds)
+    return pacing.RoundSet([done.info for done in rounds], cost_s)
 
 
 def judge_together(rounds: Sequence[TimedRound]) -> None:
@@ -90,13 +92,14 @@ def _try_sharing(
     commands = [(side.device, command) for side in sides if (command := side.next_command(earlier))]
     if not commands:  # An earlier worker ran them.
         return None
-    endings = device.run_shared(pacing.round_name(earlier), commands)
-    for side, ended in zip(sides, endings, strict=True):
-        if ended.error and not _may_be_crowded(ended, first=not earlier):
+    outcomes = device.run_shared(pacing.round_name(earlier), pacing.pause_name(earlier), commands)
+    endings = [ended for ended, _ in outcomes]
+    for side, (ended, error) in zip(sides, outcomes, strict=True):
+        if error and not _may_be_crowded(ended, first=not earlier):
             context.journal.failed_rounds.append(ended.done)
             with blaming(side.device.prefix):
-                raise ended.error
-    if error := next((ended.error for ended in endings if ended.error), None):
+                raise error
+    if error := next((error for _, error in outcomes if error), None):
         return f"one failed while all were loaded, and may not fit beside the others. {error.message}"
     if not all(map(_took_turns, endings)):
         return "a bundle's prebuilt runner is too old to take turns."
@@ -108,14 +111,14 @@ def _try_sharing(
     return None
 
 
-def _may_be_crowded(ended: SideEnding, *, first: bool) -> bool:
+def _may_be_crowded(ended: EndedRound, *, first: bool) -> bool:
     """A lack of room shows as a kill, or before the first turn. A whole round then tells if it was."""
     exited = ended.ending.exit
     killed = exited is not None and exited.code > 128 and exited.code % 128 == _SIGKILL
     return killed or (first and not _took_turns(ended))
 
 
-def _took_turns(ended: SideEnding) -> bool:
+def _took_turns(ended: EndedRound) -> bool:
     return any(isinstance(record, Samples) and record.turn for record in ended.ending.records)
 
 

@@ -64,7 +64,7 @@ class HeldDevice(Protocol):
     def files(self) -> FileStore: ...
 
     def stage(self, role: str, files: Sequence[FileRef]) -> str:
-        """Give files a folder of their own on the device. They are there by the next round or script.
+        """Give files a folder of their own on the device. They are there by the next round.
 
         `role` is `model`, `inputs`, `libraries` or `agent`. Files under `bin/` are executable.
         """
@@ -81,9 +81,6 @@ class HeldDevice(Protocol):
 
     def overhear(self, name: str, command: Command) -> str:
         """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
-
-    def shell(self, script: str) -> str:
-        """The output of a quick script that only looks at the device."""
 
     def progress(self, message: str) -> None:
         """Tell whoever waits for the job what it is doing."""

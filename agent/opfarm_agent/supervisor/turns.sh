@@ -9,7 +9,7 @@ take_turns() { # SCRIPT...
     read -r me <"$control/runner"
     for script in "$@"; do
         own=$control+$side
-        mkdir -p "$own" "$mine/rounds/$shared+$side" && printf '%s\n' "$script" >"$own/script" || exit 1
+        mkdir -p "$own" "$mine/rounds/$shared+$side" && say "$script" >"$own/script" || exit 1
         echo "$me" >"$own/supervisor" && true >"$own/turns" || exit 1
         sides="$sides $side" side=$((side + 1))
     done

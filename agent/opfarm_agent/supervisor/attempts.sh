@@ -1,0 +1,100 @@
+# Opens, fences and ends attempts.
+
+SUPERSEDED=90
+ABANDONED_AFTER_S=86400
+
+stop_attempt() { # ATTEMPT_FOLDER
+    for control in "$1"/control/*; do
+        tries=0
+        while round_lives "$control" && [ $tries -lt 100 ]; do
+            end_runner "$control" stopped
+            sleep 0.05
+            tries=$((tries + 1))
+        done
+        [ ! -e "$control/ended" ] || continue # Its supervisor has waited for them.
+        for companion in watchdog sampler; do
+            if noted_lives "$control/$companion"; then kill_tree "${noted%%:*}"; fi
+        done
+    done
+}
+
+discard_attempt() { # ATTEMPT_FOLDER. One whose runner cannot be killed stays, so the device stays busy.
+    stop_attempt "$1"
+    for control in "$1"/control/*; do
+        round_lives "$control" && return 1
+    done
+    rm -rf "$1"
+}
+
+# The mutex orders short changes of state. The device lock lasts a whole round.
+enter() {
+    if has flock; then
+        exec 8>>"$work/mutex"
+        flock -x 8 8>&8 || fail "Cannot lock $work/mutex."
+        return
+    fi
+    me=$(own_stamp) tries=0
+    until why=$(ln -s "$me" "$work/mutex.owner" 2>&1); do
+        tries=$((tries + 1))
+        [ $tries -lt 400 ] || fail "$why"
+        holder=$(readlink "$work/mutex.owner")
+        # The folder lets only one waiter clear up after a holder that died.
+        if [ -n "$holder" ] && ! lives "$holder" && mkdir "$work/mutex.$holder" 2>/dev/null; then
+            [ "$(readlink "$work/mutex.owner")" != "$holder" ] || rm -f "$work/mutex.owner"
+        else
+            sleep 0.05
+        fi
+    done
+    trap leave EXIT
+}
+
+leave() {
+    trap - EXIT
+    if has flock; then exec 8>&-; else rm -f "$work/mutex.owner"; fi
+}
+
+is_newest() {
+    newest=0
+    { read -r newest <"$work/fences/$scope"; } 2>/dev/null
+    [ "$token" -ge "${newest:-0}" ]
+}
+
+fence() { is_newest || exit $SUPERSEDED; }
+
+# Inside the mutex. A round that lives restores the clocks itself.
+restore_after_crash() {
+    if [ -e "$undo" ] && device_is_idle; then restore_clocks; fi
+}
+
+op_open() { # Prints the boot, by which the host tells whether what it knows of the device still holds
+    enter
+    fence
+    for other in "$work"/attempts/*; do
+        [ -d "$other" ] && [ "$other" != "$mine" ] || continue
+        its_scope=$scope its_boot='' its_uptime_s=0
+        { read -r its_scope its_boot its_uptime_s <"$other/owner"; } 2>/dev/null
+        if [ "$its_scope" = "$scope" ] || [ "$its_boot" != "$boot" ] ||
+            [ $((uptime_s - its_uptime_s)) -gt $ABANDONED_AFTER_S ]; then
+            discard_attempt "$other"
+        fi
+    done
+    restore_after_crash
+    mkdir -p "$work/fences" "$work/cache" "$work/readings" "$mine/control" "$mine/rounds" "$mine/pins" || exit 1
+    echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
+    overwrite "$work/fences/$scope" "$token" || exit 1
+    echo "$boot"
+}
+
+op_close() {
+    enter
+    fence
+    discard_attempt "$mine" || fail "A runner could not be killed."
+    restore_after_crash
+}
+
+op_stop() {
+    enter
+    fence
+    stop_attempt "$mine"
+    restore_after_crash
+}

@@ -1,0 +1,84 @@
+# Runs rounds and tells the host all of them, in one call. docs/agent.md has the sections that it prints.
+
+INLINE_BYTES=262144
+INLINE_FILES=8
+
+# Each round starts once the last has exited with 0 and has been printed. LINES are those of the first one's spool
+# that the host has: it is then only followed, since after a reboot the device may have forgotten its launch.
+op_play() { # MARK LINES ROUNDS TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
+    section=$1 heard=$2 names=$3
+    shift 3
+    for name in $names; do
+        verdict=launched
+        [ "$heard" -gt 0 ] || verdict=$(op_launch "$name" "$@") || exit
+        [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
+        more=yes
+        [ "$name" != "${names##* }" ] || more=''
+        op_follow "$section" "$name" "$heard" $more && exited_well || return 0
+        heard=0
+    done
+}
+
+exited_well() { { read -r code <"$control/exited"; } 2>/dev/null && [ "$code" = 0 ]; }
+
+op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: fails if the files cannot be listed
+    section=$1 control=$mine/control/$2 room=''
+    echo "$section round $2"
+    print_spool "$mine/rounds/$2/records.jsonl" "$3"
+    # If the disk is full, the launch of the next round will show it.
+    { [ -n "$4" ] && exited_well; } || room=$(print_free)
+    print_aftermath "$2" || return 1
+    if [ -s "$control/survey" ]; then echo "$section survey" && cat "$control/survey"; fi
+    for side in "$mine/rounds/$2"+*; do
+        [ -d "$side" ] || continue
+        echo "$section side ${side##*/}"
+        cat "$side/records.jsonl" 2>/dev/null
+        print_aftermath "${side##*/}" || return 1
+    done
+    echo "$section end"
+}
+
+print_spool() { # FILE LINES: what follows those lines, until the round ends
+    [ -f "$1" ] || return 0
+    exec 3<"$1"
+    skipped=0 woken=''
+    while [ $skipped -lt "$2" ] && read -r _ <&3; do skipped=$((skipped + 1)); done
+    # The round's supervisor wakes its newest follower. Any other sees the end after its nap.
+    trap 'woken=yes' USR1
+    { own_stamp >"$control/follower"; } 2>/dev/null
+    while round_lives "$control"; do
+        sleep 0.5 </dev/null >/dev/null 2>&1 &
+        [ -n "$woken" ] || wait $!
+        if [ -n "$woken" ]; then
+            { kill -KILL $! && wait $!; } 2>/dev/null
+            woken=''
+        else
+            cat <&3 && echo >&2 || exit 1 # Shows the host that the link is alive, and us that the host is.
+        fi
+    done
+    cat <&3 || exit 1
+    exec 3<&-
+}
+
+# The free space, the runner's pid, the round's boot and this one, its files, and the start of the first few.
+print_aftermath() { # ROUND
+    echo "$section listing"
+    echo "boot $boot"
+    say "$room"
+    if { read -r noted <"$mine/control/$1/supervisor"; } 2>/dev/null; then echo "began ${noted##*:}"; fi
+    if { read -r noted <"$mine/control/$1/runner"; } 2>/dev/null; then echo "pid ${noted%%:*}"; fi
+    cd "$mine/rounds/$1" 2>/dev/null || return 0
+    for file in * .[!.]* ..?*; do
+        [ ! -L "$file" ] || continue
+        if [ -f "$file" ]; then say "./$file"; elif [ -d "$file" ]; then find "./$file" -type f || return 1; fi
+    done
+    shown=0
+    for file in *; do
+        case $file in records.jsonl | *[!A-Za-z0-9._-]*) continue ;; esac
+        [ -f "$file" ] && [ $shown -lt $INLINE_FILES ] || continue
+        echo "$section file $file"
+        [ ! -s "$file" ] || head -c $INLINE_BYTES "./$file" || echo "$section unread $file"
+        shown=$((shown + 1))
+    done
+    cd "$work"
+}

@@ -1,0 +1,144 @@
+# Starts a round, detached, and sees it to its end.
+
+PROTOCOL=1
+
+again() { # OPERATION [ARGUMENT...]: becomes this script, in a session of its own if $detach is set
+    exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" "$@"
+}
+
+# Prints "launched", "busy" or "unready". Launching a round twice runs it once.
+op_launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
+    trap '' HUP PIPE
+    detach=''
+    has setsid && detach=setsid
+    # The supervisor closes its output once it has decided, which ends this wait.
+    verdict=$(again supervise "$@" </dev/null 2>&1 &)
+    case $verdict in
+    launched | busy | unready) echo "$verdict" ;;
+    superseded) exit $SUPERSEDED ;;
+    *) fail "$verdict" ;;
+    esac
+}
+
+take_device() {
+    device_is_idle || return 1
+    has flock || return 0
+    exec 9>>"$work/lock"
+    flock -xn 9 9>&9
+}
+
+record() { # SEQ FIELDS
+    say "{\"source\":\"supervisor\",\"seq\":$1,$2}" >>"$round/records.jsonl"
+}
+
+record_hello() { record 0 "\"kind\":\"hello\",\"protocol\":$PROTOCOL,\"program\":\"supervisor\""; }
+
+record_exit() { # CONTROL_FOLDER CODE
+    reason='' unpinned=''
+    [ "$2" -eq 0 ] || read -r reason <"$control/reason"
+    # A runner that died in mid-line must not take this record with it.
+    [ "$2" -eq 0 ] || echo >>"$round/records.jsonl"
+    if read -r why <"$1/unpinned"; then unpinned=",\"unpinned\":\"$why\""; fi
+    record 1 "\"kind\":\"exit\",\"code\":$2,\"reason\":\"${reason:-exited}\"$unpinned"
+} 2>/dev/null
+
+op_supervise() { # as op_launch
+    control=$mine/control/$1 round=$mine/rounds/$1 detach=''
+    enter
+    is_newest || { echo superseded && exit; }
+    [ -d "$mine" ] || fail "The folder $mine is gone."
+    [ ! -s "$control/supervisor" ] || { echo launched && exit; }
+    take_device || { echo busy && exit; }
+    [ ! -e "$round" ] || rm -rf "$round"
+    mkdir -p "$control" "$round" && say "$3" >"$control/script" || exit 1
+    [ -z "$6" ] || check_readiness "$control/survey" $6 || { echo unready && exit; }
+    record_hello || exit 1
+    own_stamp >"$control/supervisor" || exit 1
+    leave
+    echo launched
+    exec >/dev/null 2>&1
+
+    (again watch "$1" "$2") 9>&- &
+    companions=$!
+    restore_clocks
+    if [ -n "$4$5" ]; then
+        (again observe "$1" "$4") 9>&- &
+        companions="$companions $!"
+        { [ -z "$5" ] || hold_clocks; sample "$4" cheap; } >>"$round/conditions"
+    fi
+    count_ticks
+    # mksh closes descriptors on exec unless they are named. The runner keeps the lock if we are killed.
+    if has flock; then
+        sh "$self" "$work" "$scope" "$token" "$attempt" become "$1" 9>&9
+    else
+        sh "$self" "$work" "$scope" "$token" "$attempt" become "$1"
+    fi
+    code=$?
+    end_sides "$control"
+    note_load beside-round $SHORTEST_ROUND_CS
+    [ -z "$4" ] || sample "$4" >>"$round/conditions"
+    restore_clocks
+    echo $code >"$control/exited"
+    kill $companions
+    wait
+    record_exit "$control" $code
+    if has flock; then flock -u 9 9>&9; fi
+    true >"$control/ended"
+    if noted_lives "$control/follower"; then kill -USR1 "${noted%%:*}"; fi
+    # Whatever the runner left behind is in our process group, if we lead one.
+    kill -KILL -$$
+}
+
+# For a round's script: pins a program that may not pin itself. The exit record tells of a failure.
+pin_with_taskset() { # MASK
+    why=absent spinner='' tries=0
+    while has taskset; do
+        said=$(LC_ALL=C taskset -p "$1" $$ 2>&1 >/dev/null) && why='' && break
+        case $said in *"Invalid argument"*) why=unavailable ;; *) why=failed && echo "$said" && break ;; esac
+        tries=$((tries + 1))
+        [ $tries -le 40 ] || break
+        # Qualcomm's core_ctl pauses an idle core, and brings it back for a thread that fills a slower one.
+        if [ -z "$spinner" ]; then
+            while kill -0 $$; do :; done 2>/dev/null &
+            spinner=$!
+        fi
+        sleep 0.05
+    done
+    [ -z "$spinner" ] || { kill -KILL $spinner && wait $spinner; } 2>/dev/null
+    [ -z "$why" ] || { echo "$why" >"$control/unpinned" && return 1; }
+}
+
+op_become() { # ROUND
+    control=$mine/control/$1
+    own_stamp >"$control/runner" && noted_lives "$control/supervisor" || exit 1
+    cd "$mine/rounds/$1" && exec >log.txt 2>&1 || exit 1
+    ulimit -c 0
+    . "$control/script"
+}
+
+# A process of its own, so the deadline holds even if the supervisor is killed.
+op_watch() { # ROUND TIMEOUT_S
+    trap 'kill -KILL $!; wait; exit' TERM
+    own_stamp >"$mine/control/$1/watchdog"
+    sleep "$2" &
+    wait $! || exit
+    end_runner "$mine/control/$1" timeout
+    op_observe "$1" ''
+}
+
+# Samples once a second while the round lives. If the supervisor is killed, it restores the clocks instead.
+op_observe() { # ROUND SOURCES
+    trap 'kill -KILL $!; wait; exit' TERM
+    control=$mine/control/$1 taken=0
+    [ "$operation" = watch ] || own_stamp >"$control/sampler"
+    while [ ! -e "$control/exited" ] && round_lives "$control"; do
+        sleep 1 &
+        wait $!
+        taken=$((taken + 1)) cheap=cheap
+        [ $((taken % SAMPLES_PER_DUMPSYS)) -ne 0 ] || cheap=''
+        [ -z "$2" ] || sample "$2" $cheap >>"$mine/rounds/$1/conditions"
+    done
+    [ -e "$undo" ] || return 0
+    enter
+    restore_after_crash
+}

@@ -1,0 +1,37 @@
+# The supervisor: all that opfarm does on a device, apart from running the model. The host joins the files of this
+# folder into one script, with this one first, and ends it with the call of the operation.
+#
+#   sh supervisor.sh WORK_DIR SCOPE TOKEN ATTEMPT OPERATION [ARGUMENT...]
+#
+# POSIX sh for mksh with toybox, BusyBox, dash and macOS. It needs no flock, setsid or /proc, reads no wall
+# clock, and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
+
+self=$0 work=$1 scope=$2 token=$3 attempt=$4 operation=$5
+shift 5
+mine=$work/attempts/$attempt
+boot=unknown uptime_s=0
+{
+    read -r boot </proc/sys/kernel/random/boot_id || boot=$(PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid)
+    IFS=. read -r uptime_s _ </proc/uptime
+} 2>/dev/null
+boot=${boot:-unknown}
+
+# A tree in the work folder may stand in for the device's own sysfs and Android services.
+sysroot=''
+if [ -d "$work/sysroot" ]; then sysroot=$work/sysroot PATH=$work/sysroot/bin:$PATH; fi
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# mksh has no printf of its own, and its echo reads backslashes.
+case ${KSH_VERSION-} in
+?*) say() { print -r -- "$1"; } ;;
+*) say() { printf '%s\n' "$1"; } ;;
+esac
+
+fail() {
+    say "$*" >&2
+    exit 1
+}
+
+# Without truncating, which makes ext4 write the file out. Readers take only its first line.
+overwrite() { echo "$2" 1<>"$1"; } # FILE LINE
