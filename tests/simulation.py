@@ -93,7 +93,7 @@ class Simulation:
 
     def deliver(self, attempt_id, token, error=None):
         self._outcome = error
-        task.run_attempt(self.store, attempt_id, token, threading.Event(), lambda *_: None)
+        task.run_attempt(self.store, attempt_id, token, threading.Event())
 
     def turn(self, device, error=None):
         """Dispatch, and end what the device got."""

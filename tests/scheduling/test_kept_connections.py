@@ -15,6 +15,6 @@ def test_no_kept_connection_can_remove_an_attempts_files_before_its_release_is_c
     shared = mock.Mock(keep=lambda *_: leased_when_kept.append(list(sim.leases())))
     monkeypatch.setattr(task, "run_on_device", run_on_device)
 
-    task.run_attempt(sim.store, attempt.id, attempt.token, threading.Event(), lambda _: None, shared)
+    task.run_attempt(sim.store, attempt.id, attempt.token, threading.Event(), None, shared)
 
     assert leased_when_kept == [[]]

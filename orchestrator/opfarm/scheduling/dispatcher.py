@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from sqlalchemy.orm import Session
@@ -22,7 +22,6 @@ from opfarm.store.database import Store, now
 from opfarm.store.tables import AttemptRow
 
 _TICK_S = 0.1
-_HEAD_START_S = 0.1
 _CHORES_S = 2.0
 _OUTBOX_S = 1.0
 log = logging.getLogger(__name__)
@@ -33,30 +32,23 @@ class Dispatcher:
         self._store = store
         self._host = host
         self._send = send
-        self._woken = threading.Event()
         self._lenient_until = float("-inf")
-
-    def released(self, device_id: str) -> None:
-        """A device came free: give it its next job now, and a head start on the caller's collating."""
-        with suppress(InfrastructureError):  # The loop will try again.
-            if self._send_due(device_id)[0]:
-                time.sleep(_HEAD_START_S)
 
     def run(self, stopping: threading.Event) -> None:
         threading.Thread(target=self._deliver, args=(stopping,), name="webhook", daemon=True).start()
-        threading.Thread(target=doorbell.listen, args=(self._store.home, self._woken), daemon=True).start()
         chores_at = float("-inf")
-        while not stopping.is_set():
-            self._woken.clear()
-            try:
-                if time.monotonic() - chores_at > _CHORES_S:
-                    self.chores()
-                    chores_at = time.monotonic()
-                if not self.step():
-                    self._woken.wait(_TICK_S)
-            except Exception as error:  # The database or the broker is away, and this loop must outlast that.
-                log.warning("Dispatch failed: %s", error, exc_info=not isinstance(error, InfrastructureError))
-                stopping.wait(1)
+        with doorbell.listening(self._store.home, "queued") as sleep:
+            while not stopping.is_set():
+                try:
+                    if time.monotonic() - chores_at > _CHORES_S:
+                        self.chores()
+                        chores_at = time.monotonic()
+                    if not self.step():
+                        sleep(_TICK_S)
+                except Exception as error:  # The database or the broker is away, and this must outlast that.
+                    unforeseen = not isinstance(error, InfrastructureError)
+                    log.warning("Dispatch failed: %s", error, exc_info=unforeseen)
+                    stopping.wait(1)
         with suppress(InfrastructureError), self._store.write() as session:
             withdraw(session)
 
@@ -66,25 +58,28 @@ class Dispatcher:
             hosts = live_hosts(session)
             if not (self._has_work(session, hosts) or due_for_sending(session, hosts)):
                 return False
-        return self._send_due()[1]
+        with self._store.write() as session:
+            due = self.take_due(session)
+            more = self._has_work(session, hosts)
+        self.send(due)
+        return more
+
+    def take_due(self, session: Session, device_id: str | None = None) -> list[AttemptRow]:
+        """Dispatch to the devices that are due, or to that one. Commit, then `send` what it returns."""
+        hosts = live_hosts(session)
+        if not self._store.lack_of_room():
+            dispatch(session, hosts, device_id)
+        due = due_for_sending(session, hosts)
+        for attempt in due:
+            attempt.sent_at = now(session)
+        return due
+
+    def send(self, due: Sequence[AttemptRow]) -> None:
+        for attempt in due:
+            self._send(attempt)
 
     def _has_work(self, session: Session, hosts: set[str]) -> bool:
         return has_work(session, hosts) and not self._store.lack_of_room()
-
-    def _send_due(self, device_id: str | None = None) -> tuple[bool, bool]:
-        """Whether it sent a task, and whether there is more to do."""
-        with self._store.write() as session:
-            hosts = live_hosts(session)
-            if not self._store.lack_of_room():
-                dispatch(session, hosts, device_id)
-            more = device_id is None and self._has_work(session, hosts)
-            due = due_for_sending(session, hosts)
-            moment = now(session)
-            for attempt in due:
-                attempt.sent_at = moment
-        for attempt in due:
-            self._send(attempt)
-        return bool(due), more
 
     def chores(self) -> None:
         try:

@@ -103,7 +103,7 @@ class OwnJobs:
 
         def run() -> None:
             with suppress(InfrastructureError):  # Its lease will lapse, and it will be taken up again.
-                run_attempt(self._store, attempt.id, attempt.token, self._stopping, lambda _: None)
+                run_attempt(self._store, attempt.id, attempt.token, self._stopping)
 
         self._threads = {job_id: self._threads[job_id] for job_id in self.running}
         thread = self._threads[attempt.job_id] = threading.Thread(target=run, daemon=True)

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import closing, nullcontext, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sqlalchemy.orm import Session
 
@@ -27,6 +29,7 @@ from opfarm.fleet.history import record
 from opfarm.fleet.inventory import endpoint_of, work_dir_of
 from opfarm.fleet.recovery import LADDER, climb, next_rung
 from opfarm.redaction import redact
+from opfarm.scheduling import doorbell
 from opfarm.scheduling.attempt_lease import AttemptLease
 from opfarm.scheduling.bundle_fit import platform_of
 from opfarm.scheduling.leases import offer_again, release_device
@@ -39,6 +42,11 @@ from opfarm.transports import forget_host_key
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.result import JobError, Measurements
 
+if TYPE_CHECKING:
+    from opfarm.scheduling.dispatcher import Dispatcher
+
+_HEAD_START_S = 0.1
+"""The next job is launched before this one is collated."""
 log = logging.getLogger(__name__)
 
 
@@ -73,7 +81,7 @@ def run_attempt(
     attempt_id: str,
     token: int,
     stopping: threading.Event,
-    on_release: Callable[[str], None],
+    dispatcher: "Dispatcher | None" = None,
     connections: Connections | None = None,
 ) -> None:
     """Once `stopping` is set, the attempt is handed over with its runner still going."""
@@ -87,11 +95,15 @@ def run_attempt(
                 if not lease.journal.released:
                     evidence = _measure(store, lease, own)
                     lease.journal.released = True
-                    lease.commit(partial(_release, lease.journal, evidence))
+                    due = lease.commit(partial(_pass_device_on, lease.journal, evidence, dispatcher))
                     if own:
                         own.pass_on()
-                    on_release(lease.attempt.device_id)
+                    if dispatcher and due:
+                        with suppress(InfrastructureError):  # Its loop will send them again.
+                            dispatcher.send(due)
+                            time.sleep(_HEAD_START_S)
                 _conclude(store, lease)
+                doorbell.ring(store.home, "ended")
         except Superseded:
             with lease.transaction() as (session, attempt):
                 if stopping.is_set():
@@ -152,6 +164,18 @@ def _take_rung(session: Session, attempt: AttemptRow) -> str | None:
 
 def _note_recovery(cause: str, session: Session, attempt: AttemptRow) -> None:
     record(session, session.get_one(DeviceRow, attempt.device_id), "recovery", cause, job_id=attempt.job_id)
+
+
+def _pass_device_on(
+    journal: Journal,
+    evidence: Evidence | None,
+    dispatcher: "Dispatcher | None",
+    session: Session,
+    attempt: AttemptRow,
+) -> list[AttemptRow]:
+    """One transaction frees the device and gives it its next job."""
+    _release(journal, evidence, session, attempt)
+    return dispatcher.take_due(session, attempt.device_id) if dispatcher else []
 
 
 def _release(journal: Journal, evidence: Evidence | None, session: Session, attempt: AttemptRow) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from opfarm.errors import DeadlineExceeded, InfrastructureError
+from opfarm.scheduling import doorbell
 from opfarm.scheduling.foreground_jobs import OwnJobs
 from opfarm.scheduling.wait_reasons import waiting_reason
 from opfarm.store.database import Store, moment, now
@@ -17,9 +18,6 @@ from opfarm.store.jobs import ENDED, Event, in_batches
 from opfarm.store.tables import AttemptRow, EventRow, JobRow
 
 _POLL_S = 0.05
-_EAGER_POLL_S = 0.008
-_EAGER_S = 0.5
-"""A short job is seen to end at once; a long one is not worth the looks."""
 _STEP_S = 0.25
 _QUIET_S = 2
 _OUTAGE_S = 120
@@ -73,6 +71,10 @@ class Waiter:
         self._new += [job_id for job_id in job_ids if job_id not in self._open]
 
     def wait(self, timeout_s: float | None = None) -> None:
+        with doorbell.listening(self._store.home, "ended") as sleep:
+            self._wait(timeout_s, sleep)
+
+    def _wait(self, timeout_s: float | None, sleep: Callable[[float], None]) -> None:
         started = stepped = answered = time.monotonic()
         moved = True
         while True:
@@ -93,7 +95,7 @@ class Waiter:
                 left = [*self._open, *self._new]
                 named = ", ".join(left[:_SHOWN_AT_MOST]) + ", …" * (len(left) > _SHOWN_AT_MOST)
                 raise DeadlineExceeded(f"Still not ended after {timeout_s:g} s: {named}.", "Wait again.")
-            time.sleep(_EAGER_POLL_S if time.monotonic() - started < _EAGER_S else _POLL_S)
+            sleep(_POLL_S)
 
     def _queued(self) -> dict[str, list[int]]:
         queued: dict[str, list[int]] = {}

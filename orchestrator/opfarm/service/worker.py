@@ -51,7 +51,7 @@ def run_worker(store: Store, host: str) -> None:
 
     def task(attempt_id: str, token: int) -> None:
         try:
-            run_attempt(store, attempt_id, token, stopping, dispatcher.released, connections)
+            run_attempt(store, attempt_id, token, stopping, dispatcher, connections)
         except InfrastructureError as error:  # Its lease will lapse, and it will be taken up again.
             job = attempt_id.partition("-")[0]
             log.warning("Let go of the attempt %s: %s", attempt_id, error, extra={"job": job})

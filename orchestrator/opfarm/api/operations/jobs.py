@@ -10,7 +10,6 @@ from opfarm.access.tokens import Caller
 from opfarm.api.operations.operation import Body, Limit, Page, check_owner, operation, page_of
 from opfarm.errors import SpecError
 from opfarm.fleet.device import LOCAL
-from opfarm.runtimes.rounds import LOG
 from opfarm.scheduling import doorbell, model_blocks
 from opfarm.scheduling.model_blocks import Block
 from opfarm.scheduling.queue import Each, Ticket, enqueue, enqueue_again, request_cancel
@@ -27,15 +26,14 @@ _QUIET_S = 2
 
 
 class NewJob(Body):
-    spec: JobSpec
-    """As `POST /specs` makes it. Its files must have been uploaded."""
-    device: str = LOCAL
-    """A name, or a selector."""
+    spec: JobSpec = Field(description="As `POST /specs` makes it. Its files must have been uploaded.")
+    device: str = Field(default=LOCAL, description="A name, or a selector.")
     each: Each | None = None
     priority: int = 0
     labels: dict[str, str] = {}
-    idempotency_key: str | None = None
-    """The same user, key and request give the same jobs again, and no new ones."""
+    idempotency_key: str | None = Field(
+        default=None, description="The same user, key and request give the same jobs again, and no new ones."
+    )
 
 
 class JobProgress(Message):
@@ -68,7 +66,7 @@ def submit_jobs(store: Store, caller: Caller, body: NewJob) -> list[Result]:
     )
     with store.write() as session:
         queued = enqueue(session, body.spec, ticket)
-    doorbell.ring(store.home)
+    doorbell.ring(store.home, "queued")
     return [show_job(store, caller, job.id) for job in queued]
 
 
@@ -137,6 +135,8 @@ def job_progress(store: Store, caller: Caller, job: str, after: NonNegativeInt =
 
 @operation("GET", "/jobs/{job}/logs", "viewer")
 def job_logs(store: Store, caller: Caller, job: str) -> Logs:
+    from opfarm.runtimes.rounds import LOG
+
     with store.read() as session:
         row = jobs.find_job(session, job)
         events = jobs.events_of(session, row.id)
