@@ -71,10 +71,17 @@ class Source:
             tail = text[-1024:]
         return False
 
+    def open(self) -> io.BufferedReader:
+        """Its bytes as they are."""
+        try:
+            return self.path.open("rb")
+        except OSError as error:
+            raise self._unreadable(error) from error
+
     def chunks(self, limit: int = MAX_STREAMED_BYTES) -> Iterator[bytes]:
         size = 0
         try:
-            with self.path.open("rb") as file:
+            with self.open() as file:
                 for chunk in self._inflated(file) if file.peek(2)[:2] == _GZIP_MAGIC else _plain(file):
                     size += len(chunk)
                     if size > limit:
@@ -85,7 +92,7 @@ class Source:
         except (gzip.BadGzipFile, zlib.error) as error:
             raise self.error(f"is a damaged gzip file: {error}") from error
         except OSError as error:
-            raise SpecError(f"cannot read {self.path}: {error.strerror}", "Check the path.") from error
+            raise self._unreadable(error) from error
 
     def read_bytes(self, limit: int = MAX_HELD_BYTES) -> bytes:
         return b"".join(self.chunks(limit))
@@ -121,6 +128,9 @@ class Source:
         if rest:
             self.ends_mid_line = True
             yield rest
+
+    def _unreadable(self, error: OSError) -> SpecError:
+        return SpecError(f"cannot read {self.path}: {error.strerror}", "Check the path.")
 
     def _decoded(self, limit: int) -> Iterator[str]:
         chunks = self.chunks(limit)

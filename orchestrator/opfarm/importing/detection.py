@@ -28,7 +28,7 @@ def import_profiles(paths: Sequence[Path]) -> ImportedProfile:
     if not paths:
         raise SpecError("no file to import", "Name one or more profile files.")
     files: dict[Format, Source] = {}
-    for source in _sources(paths):
+    for source in sources_of(paths):
         found = format_of(source)
         for other, earlier in files.items():
             if other is found:
@@ -56,7 +56,7 @@ def format_of(source: Source) -> Format:
     raise unknown_format(source, [known.name for known in all_formats()])
 
 
-def _sources(paths: Sequence[Path]) -> Iterator[Source]:
+def sources_of(paths: Sequence[Path]) -> Iterator[Source]:
     names = [path.name for path in paths]
     for path in paths:
         source = Source(path, str(path) if names.count(path.name) > 1 else None)
