@@ -5,6 +5,7 @@ import sys
 from itertools import takewhile
 
 import click
+import pytest
 
 from opfarm.cli import opfarm as root
 from tests.cli.commands import commands
@@ -51,3 +52,13 @@ def test_help_imports_nothing_but_click_and_the_table_of_options():
     loaded = {name for name in printed.splitlines()[-1].split() if not name.startswith("opfarm.cli")}
     foreign = {name for name in loaded if name.partition(".")[0] not in {*sys.stdlib_module_names, "click"}}
     assert foreign == {"opfarm", "opfarm.errors", "opfarm_protocol", "opfarm_protocol.options"}
+
+
+@pytest.mark.parametrize("command", [["job", "list"], ["device", "list"], ["status"]])
+def test_a_command_that_lists_loads_nothing_that_measures_or_reports(sqlite_store, command):
+    script = f"import sys, opfarm.cli; opfarm.cli.invoke({command}); print(*sys.modules)"
+
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+    assert "opfarm.api.farm" in loaded
+    assert not loaded & {"numpy", "yaml", "celery", "opfarm.analysis", "opfarm.execution", "opfarm.sweeps"}

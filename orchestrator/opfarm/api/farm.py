@@ -2,29 +2,36 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from opfarm.api.admin import Admin
-from opfarm.api.bundles import Bundles
-from opfarm.api.comparisons import Comparisons
-from opfarm.api.devices import Devices
-from opfarm.api.exports import Exports
 from opfarm.api.farm_link import open_link
-from opfarm.api.jobs import Jobs, OnUpdate, submit_spec
 from opfarm.api.notebook import show_in_notebooks
-from opfarm.api.operations.farm import show_status
 from opfarm.api.options import PathLike, RunOptions, as_text, local_path, split_run_options
-from opfarm.api.sweeps import Schedules, Sweeps
 from opfarm.errors import InfrastructureError
 from opfarm.scheduling.queue import Each, current_user
-from opfarm.service.control import FarmStatus, start_farm, stop_farm
 from opfarm_protocol.result import Result
 
 if TYPE_CHECKING:
+    from opfarm.api.admin import Admin
+    from opfarm.api.bundles import Bundles
+    from opfarm.api.comparisons import Comparisons
+    from opfarm.api.devices import Devices
+    from opfarm.api.exports import Exports
+    from opfarm.api.jobs import Jobs
+    from opfarm.api.sweeps import Schedules, Sweeps
     from opfarm.api.tuning import OnTrial
+    from opfarm.api.waiting import OnUpdate
     from opfarm.comparing.tuning_report import Tuning
     from opfarm.diagnostics.findings import CheckResult
+    from opfarm.service.control import FarmStatus
+
+
+def _part(name: str) -> Any:
+    """A part of `Farm`, imported on first use, so that a command loads only what it needs."""
+    return cached_property(lambda farm: resolve_name(f"opfarm.api.{name}")(farm._link))
 
 
 class Farm:
@@ -34,6 +41,15 @@ class Farm:
     >>> farm.run("resnet50.onnx", device="rb3").latency_us.median  # doctest: +SKIP
     """
 
+    jobs: "Jobs" = _part("jobs:Jobs")
+    devices: "Devices" = _part("devices:Devices")
+    bundles: "Bundles" = _part("bundles:Bundles")
+    sweeps: "Sweeps" = _part("sweeps:Sweeps")
+    schedules: "Schedules" = _part("sweeps:Schedules")
+    admin: "Admin" = _part("admin:Admin")
+    compare: "Comparisons" = _part("comparisons:Comparisons")
+    export: "Exports" = _part("exports:Exports")
+
     def __init__(
         self, home: PathLike | None = None, *, url: str | None = None, token: str | None = None
     ) -> None:
@@ -41,18 +57,10 @@ class Farm:
         self._link = open_link(home, url, token)
         self.url = None if self._link.store else self._link.place
         """The server's address; None for a farm on this machine."""
-        self.jobs = Jobs(self._link)
-        self.devices = Devices(self._link)
-        self.bundles = Bundles(self._link)
-        self.sweeps = Sweeps(self._link)
-        self.schedules = Schedules(self._link)
-        self.admin = Admin(self._link)
-        self.compare = Comparisons(self._link)
-        self.export = Exports(self._link)
         show_in_notebooks()
 
     def run(
-        self, model: PathLike, *, on_update: OnUpdate | None = None, **options: Unpack[RunOptions]
+        self, model: PathLike, *, on_update: "OnUpdate | None" = None, **options: Unpack[RunOptions]
     ) -> Result:
         """Profile a model, and wait for the result. Ctrl-C cancels the job."""
         return self.jobs.wait_all(
@@ -73,7 +81,7 @@ class Farm:
         self,
         model: PathLike,
         *,
-        on_update: OnUpdate | None = None,
+        on_update: "OnUpdate | None" = None,
         on_trial: "OnTrial | None" = None,
         **options: Unpack[RunOptions],
     ) -> "Tuning":
@@ -114,8 +122,10 @@ class Farm:
             write_export(report, bug_report(store, examination))
         return examination.findings
 
-    def status(self) -> FarmStatus:
+    def status(self) -> "FarmStatus":
         """The workers, and how many devices and jobs are in each state."""
+        from opfarm.api.operations.farm import show_status
+
         return self._link.call(show_status)
 
     def dashboard(self) -> str:
@@ -138,16 +148,19 @@ class Farm:
         listen: str = "127.0.0.1",
         tls_cert: PathLike | None = None,
         tls_key: PathLike | None = None,
-    ) -> FarmStatus:
+    ) -> "FarmStatus":
         """Start the farm on this machine in the background, unless it is up."""
+        from opfarm.service.control import start_farm
         from opfarm.service.listening import Listening
 
         pems = (Path(pem).expanduser().absolute() if pem else None for pem in (tls_cert, tls_key))
         start_farm(self._link.own_store("Starting the farm"), Listening(listen, port, *pems))
         return self.status()
 
-    def down(self) -> FarmStatus:
+    def down(self) -> "FarmStatus":
         """Stop it. Jobs stay queued, and running ones are taken up by the next farm or `jobs.wait`."""
+        from opfarm.service.control import stop_farm
+
         stop_farm(self._link.own_store("Stopping the farm"))
         return self.status()
 
@@ -164,6 +177,7 @@ class Farm:
         self.close()
 
     def _submit(self, model: PathLike, each: Each | None, options: RunOptions) -> list[Result]:
+        from opfarm.api.jobs import submit_spec
         from opfarm.scheduling.request import build_spec
 
         request, ticket = split_run_options(model, each, options)

@@ -20,7 +20,7 @@ _SWEEP = "opfarm.sweeps.report.SweepSummary"
 _ONE: dict[str, _Drawing] = {
     _RESULT: ("result", lambda m, it: m.render_results([it], 10)),
     _DEVICE: ("devices", lambda m, it: m.render_device(it)),
-    _BUNDLE: ("farm", lambda m, it: m.render_bundle(it)),
+    _BUNDLE: ("bundles", lambda m, it: m.render_bundle(it)),
     _SWEEP: ("sweeps", lambda m, it: m.render_sweeps([it])),
     "opfarm.analysis.comparison.model.Comparison": ("comparison", lambda m, it: m.render_comparison(it)),
     "opfarm.analysis.comparison.table.SideTable": ("side_table", lambda m, it: m.render_side_table(it)),
@@ -33,7 +33,7 @@ _ONE: dict[str, _Drawing] = {
 _MANY: dict[str, _Drawing] = {
     _RESULT: ("lists", lambda m, them: m.render_jobs(them)),
     _DEVICE: ("devices", lambda m, them: m.render_devices(them)),
-    _BUNDLE: ("farm", lambda m, them: m.render_bundles(them)),
+    _BUNDLE: ("bundles", lambda m, them: m.render_bundles(them)),
     _SWEEP: ("sweeps", lambda m, them: m.render_sweeps(them)),
     "opfarm.diagnostics.findings.CheckResult": ("lists", lambda m, them: m.render_findings(them)),
     "opfarm.fleet.history.DeviceEvent": ("devices", lambda m, them: m.render_history(them)),

@@ -28,6 +28,8 @@ from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_er
 from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals
 from opfarm.errors import OpfarmError
 
+_OBJECTS_PER_COLLECTION = 200_000
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="opfarm", prog_name="opfarm")
@@ -61,6 +63,9 @@ for _command in (
 
 
 def main() -> None:
+    # Most of a short command is imports. They make no garbage, and need no search for pydantic's plugins.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # Redirected on Windows, it has a code page without arrows.

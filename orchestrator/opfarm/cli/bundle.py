@@ -45,7 +45,7 @@ def add(
     Example:
       opfarm bundle add new-sdk onnxruntime==1.32.0 onnxruntime-qnn==2.7.0 ~/qairt/2.52.0
     """
-    from opfarm.reports.terminal.farm import render_bundle
+    from opfarm.reports.terminal.bundles import render_bundle
 
     added = open_farm().bundles.add(
         name, *sources, preset=preset, maven_repository=maven_repository, progress=note
@@ -95,7 +95,7 @@ def list_(as_json: bool) -> None:
     Example:
       opfarm bundle list
     """
-    from opfarm.reports.terminal.farm import render_bundles
+    from opfarm.reports.terminal.bundles import render_bundles
 
     bundles = open_farm().bundles.list()
     show([each.model_dump(exclude={"builds"}) for each in bundles], as_json, lambda: render_bundles(bundles))
@@ -111,7 +111,7 @@ def show_(name: str, as_json: bool) -> None:
     Example:
       opfarm bundle show ort-1.22
     """
-    from opfarm.reports.terminal.farm import render_bundle
+    from opfarm.reports.terminal.bundles import render_bundle
 
     found = open_farm().bundles.show(name)
     show(found, as_json, lambda: render_bundle(found))

@@ -1,9 +1,13 @@
 """What the terminal and the pages say of one output."""
 
-from opfarm.analysis.comparison.model import SimilarityGate
+from typing import TYPE_CHECKING
+
 from opfarm.analysis.outputs import reference_words
 from opfarm.reports.text import counted
 from opfarm_protocol.result import OutputCheck
+
+if TYPE_CHECKING:
+    from opfarm.analysis.comparison.model import SimilarityGate
 
 
 def output_verdict(check: OutputCheck, against: str | None = None) -> str:
@@ -16,7 +20,7 @@ def output_verdict(check: OutputCheck, against: str | None = None) -> str:
     }[check.verdict]
 
 
-def similarity_sentence(gate: SimilarityGate) -> str:
+def similarity_sentence(gate: "SimilarityGate") -> str:
     return {
         "passed": f"Gate passed: every output has a cosine of at least {gate.min_similarity:g} to A's.",
         "outputs_differ": f"Gate failed: an output has a cosine below {gate.min_similarity:g} to A's.",

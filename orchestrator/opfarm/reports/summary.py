@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from opfarm.analysis.generation import by_phase
 from opfarm.reports.generation import cache_and_ids, generation_figures, generation_speed
 from opfarm.reports.text import counted
-from opfarm.sweeps.sentences import Tone
 from opfarm.units import format_bytes, format_metric, format_us, total
 from opfarm_protocol.metrics import LATENCY, METRICS, Metric, MetricValues, read_metrics
 from opfarm_protocol.result import Fallback, Latency, Op, Result
+
+if TYPE_CHECKING:
+    from opfarm.sweeps.sentences import Tone
 
 _WORDED_APART = ("latency", "peak_memory", "fallback", "output_error", "similarity")
 """A job's report tells more of these than their value. Any other metric gets a figure of its own."""
@@ -25,7 +28,7 @@ _HINDRANCES = {
 
 @dataclass(frozen=True)
 class Verdict:
-    tone: Tone
+    tone: "Tone"
     sentence: str
     detail: str = ""
 

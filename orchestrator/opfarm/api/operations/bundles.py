@@ -1,5 +1,7 @@
 """Bundles. Their libraries and commands run on devices, so only an admin changes them."""
 
+from pydantic import Field
+
 from opfarm.access.tokens import Caller
 from opfarm.api.operations.operation import Body, Limit, Page, operation, page_by_name
 from opfarm.bundles import catalog
@@ -9,9 +11,10 @@ from opfarm.store.database import Store
 
 
 class NewBundle(Body):
-    sources: list[BundleLayer | str]
-    """Each overrides those before it. A string is a pip requirement, Maven coordinates or a path on the
-    server. A layer is a source that the client has read, and whose files it has uploaded."""
+    sources: list[BundleLayer | str] = Field(
+        description="Each overrides those before it. A string is a pip requirement, Maven coordinates or a "
+        "path on the server. A layer is a source that the client has read, and whose files it has uploaded."
+    )
     preset: str | None = None
     maven_repository: str | None = None
 

@@ -29,30 +29,27 @@ Quota = Annotated[int, Field(ge=0, lt=2**63)]
 class _Settings(Body):
     name: str
     url: str
-    host: str = LOCAL
-    """The lab host that it is attached to."""
+    host: str = Field(default=LOCAL, description="The lab host that it is attached to.")
     tags: dict[str, str] = {}
-    key_file: str | None = None
-    """A path on that host."""
-    password_env: str | None = None
-    """A variable on that host."""
+    key_file: str | None = Field(default=None, description="A path on that host.")
+    password_env: str | None = Field(default=None, description="A variable on that host.")
     work_dir: str | None = None
     cache_quota_bytes: Quota | None = None
-    power_cycle: list[str] = []
-    """A program on that host, and its arguments."""
+    power_cycle: list[str] = Field(default=[], description="A program on that host, and its arguments.")
 
     def as_new(self) -> inventory.DeviceDefinition:
         return inventory.DeviceDefinition(**self.model_dump(include=set(_Settings.model_fields)))
 
 
 class NewDevice(_Settings):
-    check: bool = True
-    """Connect now, pin its host key and read its facts. If that fails, nothing is added."""
+    check: bool = Field(
+        default=True,
+        description="Connect now, pin its host key and read its facts. If that fails, nothing is added.",
+    )
 
 
 class ListedDevice(_Settings):
-    where: str | None = None
-    """What an error calls it, such as a file and a line."""
+    where: str | None = Field(default=None, description="What an error calls it, such as a file and a line.")
 
 
 class Inventory(Body):
@@ -83,8 +80,7 @@ class Replacement(Body):
 
 
 class Selection(Body):
-    device: str
-    """A name, or a selector."""
+    device: str = Field(description="A name, or a selector.")
 
 
 class NewDrain(Selection):
@@ -97,8 +93,7 @@ class NewReservation(Selection):
 
 
 class NewCheck(Selection):
-    patience_s: NonNegativeFloat = 300
-    """How long to wait for a busy device."""
+    patience_s: NonNegativeFloat = Field(default=300, description="How long to wait for a busy device.")
 
 
 @operation("GET", "/devices", "viewer")

@@ -1,5 +1,7 @@
 """What an uploaded model needs, for a client that cannot read it: the dashboard's form."""
 
+from pydantic import Field
+
 from opfarm.access.tokens import Caller
 from opfarm.api.operations.operation import Body, operation
 from opfarm.api.operations.uploads import Upload, laid_out
@@ -11,8 +13,9 @@ class NewOutline(Body):
     model: Upload
     runtime: str | None = None
     backend: str | None = None
-    options: dict[str, str] = {}
-    """These three are a job's, and may decide which inputs the model has."""
+    options: dict[str, str] = Field(
+        default={}, description="These three are a job's, and may decide which inputs the model has."
+    )
 
 
 class OutlinedInput(Message):

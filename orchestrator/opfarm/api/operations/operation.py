@@ -76,9 +76,12 @@ def declared_operations() -> list[Operation[..., Any]]:
 
 
 class Body(BaseModel):
-    """What a request carries. A misspelt field is refused, where a result's would be ignored."""
+    """What a request carries. A misspelt field is refused, where a result's would be ignored.
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    Fields are described by `Field`: to read their docstrings, pydantic would parse the source at each start.
+    """
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -90,11 +93,16 @@ class Body(BaseModel):
 
 
 class Page(BaseModel, Generic[R]):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    # Only the server and a remote client need the schema of a page of anything in particular.
+    model_config = ConfigDict(defer_build=True)
 
     items: list[R]
-    next: str | None = None
-    """Pass it as `cursor` for the next page. Null on the last."""
+    next: str | None = Field(
+        default=None, description="Pass it as `cursor` for the next page. Null on the last."
+    )
+
+
+Page.model_rebuild()
 
 
 def page_of(items: list[R], limit: int, cursor_of: Callable[[R], str]) -> Page[R]:

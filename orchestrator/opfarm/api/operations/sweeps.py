@@ -27,14 +27,12 @@ _Number = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class NewSweep(Body):
-    plan: Plan
-    """Its files must have been uploaded."""
+    plan: Plan = Field(description="Its files must have been uploaded.")
     gate: Gate | None = None
 
 
 class Resumption(Body):
-    plan: Plan | None = None
-    """If given, it must be what the sweep began with."""
+    plan: Plan | None = Field(default=None, description="If given, it must be what the sweep began with.")
 
 
 class Acceptance(Body):

@@ -27,31 +27,29 @@ class Upload(Body):
 
 
 class InputUpload(Body):
-    name: str | None = None
-    """Of the model's input. Null for its only input, or for an `.npz` of named arrays."""
-    sha256: Sha256
-    """Of an `.npy` or `.npz` file."""
+    name: str | None = Field(
+        default=None,
+        description="Of the model's input. Null for its only input, or for an `.npz` of named arrays.",
+    )
+    sha256: Sha256 = Field(description="Of an `.npy` or `.npz` file.")
 
 
 class NewSpec(Body, OptionFields):
     """Each option is the flag of the same name of `opfarm run`."""
 
     model: Upload
-    files: list[Upload] = []
-    """Weights and context binaries, by their paths from the model's folder."""
+    files: list[Upload] = Field(
+        default=[], description="Weights and context binaries, by their paths from the model's folder."
+    )
     inputs: list[InputUpload] = []
-    reference: Upload | None = None
-    """A model, or an `.npz` of expected outputs."""
-    reference_files: list[Upload] = []
-    """As `files`, for the reference."""
-    samples: list[Upload] = Field(default=[], max_length=MAX_SAMPLES)
-    """Each an `.npz` of inputs."""
+    reference: Upload | None = Field(default=None, description="A model, or an `.npz` of expected outputs.")
+    reference_files: list[Upload] = Field(default=[], description="As `files`, for the reference.")
+    samples: list[Upload] = Field(default=[], max_length=MAX_SAMPLES, description="Each an `.npz` of inputs.")
 
 
 class NewImport(Body):
     files: list[Upload] = Field(min_length=1)
-    model: str | None = None
-    """Names the result."""
+    model: str | None = Field(default=None, description="Names the result.")
     labels: dict[str, str] = {}
 
 

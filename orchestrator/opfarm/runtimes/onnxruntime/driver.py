@@ -41,7 +41,7 @@ def stage_runner(
     if not facts.python:
         raise RuntimeFailure("The device has no Python 3.8 or later with ctypes.", "Leave --runner out.")
     sources = [device.files.add(path, path.name) for path in _PYTHON_SOURCES.glob("*.py")]
-    return kind, [facts.python, "-I", "-B", f"{device.stage('agent', sources)}/onnxruntime_runner.py"]
+    return kind, [facts.python, "-I", "-S", "-B", f"{device.stage('agent', sources)}/onnxruntime_runner.py"]
 
 
 def pairs(flag: str, values: Mapping[str, object]) -> list[str]:

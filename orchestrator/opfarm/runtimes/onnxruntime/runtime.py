@@ -183,10 +183,13 @@ class OnnxRuntime(Runtime):
         return [*sources, f"onnxruntime-qnn=={plugin}"] if is_qnn(backend) else sources
 
     def start(self, spec: JobSpec, bundle: Bundle, device: HeldDevice) -> Driver:
-        from opfarm.runtimes.onnxruntime.compiled_driver import start_qnn
+        if is_qnn(spec.backend):
+            from opfarm.runtimes.onnxruntime.compiled_driver import start_qnn
+
+            return start_qnn(spec, bundle, device)
         from opfarm.runtimes.onnxruntime.driver import OnnxDriver
 
-        return (start_qnn if is_qnn(spec.backend) else OnnxDriver)(spec, bundle, device)
+        return OnnxDriver(spec, bundle, device)
 
     def output_quantizations(
         self, spec: JobSpec, rounds: Sequence[Round], files: FileStore

@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
 from sqlalchemy import Connection, Engine, inspect, text
 
 from opfarm.errors import InfrastructureError
@@ -29,6 +28,8 @@ def upgrade(engine: Engine, home: Path) -> None:
             "Upgrade opfarm. The store has not been changed.",
             retryable=False,
         )
+    from filelock import FileLock
+
     with FileLock(home / "migration.lock"):
         if engine.dialect.name == "sqlite":
             with closing(engine.raw_connection()) as raw:

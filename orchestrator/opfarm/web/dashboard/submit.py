@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastapi import APIRouter, Response
+from pydantic import Field
 from sqlalchemy import select
 
 from opfarm.api.operations.operation import Body
@@ -22,8 +23,9 @@ router = APIRouter(route_class=PageRoute)
 
 
 class TypedForm(Body):
-    fields: dict[str, str]
-    """By the field's name. That of a free dimension is `dims.NAME`."""
+    fields: dict[str, str] = Field(
+        description="By the field's name. That of a free dimension is `dims.NAME`."
+    )
 
 
 @dataclass
