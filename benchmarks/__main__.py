@@ -7,27 +7,9 @@ from importlib import import_module
 from benchmarks.rows import markdown_table
 
 NAMES = (
-    *(
-        "startup",
-        "importing",
-        "overhead",
-        "job_steps",
-        "fidelity",
-        "pushing",
-        "dispatching",
-        "listing",
-        "many_devices",
-    ),
-    *(
-        "faults",
-        "regressions",
-        "comparisons",
-        "layers",
-        "language",
-        "language_llamacpp",
-        "tune",
-        "first_night",
-    ),
+    *("startup", "importing", "round_trips", "busy_share", "overhead", "job_steps", "fidelity", "pushing"),
+    *("dispatching", "listing", "many_devices", "faults", "regressions", "comparisons", "layers", "language"),
+    *("language_llamacpp", "tune", "first_night"),
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -1,6 +1,5 @@
 """The profile behind `overhead`: the same cached job, step by step in one thread, without Celery."""
 
-import re
 import statistics
 import sys
 import threading
@@ -69,12 +68,8 @@ class Stopwatch:
 
 
 def _device_step(_: ShellTransport, script: str, *__: Any) -> str:
-    found = re.search(r" (launch|follow) round-", script)
-    steps = {
-        "launch": "launching the round, detached",
-        "follow": "following it, the runner's own time included",
-    }
-    return steps[found[1]] if found else "other calls to the device"
+    is_round = " play " in script
+    return "the round, from opening the attempt to its files, with the runner" if is_round else "other calls"
 
 
 def run(quick: bool) -> list[Row]:
@@ -89,15 +84,12 @@ def run(quick: bool) -> list[Row]:
             dispatcher.chores()
             watch = Stopwatch()
             with watch.attached(), watch.step("the client: reading the model, making inputs, the result"):
-                job = lab.farm.submit(model, iterations=ITERATIONS, check_outputs=False, **JOB)
+                job = lab.farm.submit(model, iterations=ITERATIONS, **JOB)
                 with watch.step("the worker's other Python"):
                     dispatcher.step()
                     while sent:
                         due = sent.pop()
-                        task.run_attempt(
-                            store, due.id, due.token, threading.Event(), lambda _: None, connections
-                        )
-                        dispatcher.step()
+                        task.run_attempt(store, due.id, due.token, threading.Event(), dispatcher, connections)
                 assert lab.farm.jobs.show(job).status == "succeeded"
             return watch
 

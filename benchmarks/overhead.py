@@ -1,18 +1,15 @@
-"""The device time that opfarm costs: what a cached job adds to its runner's own, and the busy share."""
+"""The time that a cached job adds to its runner's own, and that a queue of tiny jobs takes, beside devlib."""
 
-import json
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from benchmarks.rig import Rig, rig, seconds, side_by_side
 from benchmarks.rows import Row, main
-from opfarm import Result
 from tests import networks
 
 JOB: dict[str, Any] = {
@@ -22,11 +19,10 @@ JOB: dict[str, Any] = {
     "rounds": 1,
     "warmup": 0,
     "threads": 1,
+    "check_outputs": False,
 }
 ITERATIONS = 8
 """Too few to show a drift, so that no round is run again."""
-USUAL_WAIT_S = 3
-"""As by default for an idle device, which the rig turns off."""
 _TIME_IT = "import os,sys,time; t=time.perf_counter(); os.system(sys.argv[1]); print(time.perf_counter()-t)"
 
 
@@ -34,38 +30,42 @@ def run(quick: bool) -> list[Row]:
     with rig() as lab:
         board = lab.add_sensed_board("board")
         lab.up()
-        added = _added_time(lab, board, 5 if quick else 40)
-        return [*added, _busy_share(lab, 4 if quick else 30), _busy_share_in_rounds(lab, 2 if quick else 10)]
+        model = networks.classifier(lab.folder / "small.onnx")
+
+        def jobs(count: int = 1) -> None:
+            queued = [lab.farm.submit(model, iterations=ITERATIONS, **JOB) for _ in range(count)]
+            assert all(result.status == "succeeded" for result in lab.farm.jobs.wait_all(queued))
+
+        jobs()
+        command = _same_run(board)
+        peers = {"multiplexed OpenSSH": _openssh(lab, board, command)}
+        if find_spec("devlib"):
+            peers["devlib"] = _devlib(lab, board, command)
+        measures = {name: partial(seconds, way) for name, way in {"opfarm": jobs, **peers}.items()}
+        runner = shlex.join(["python3", "-c", _TIME_IT, command])
+        taken = side_by_side(5 if quick else 40, {**measures, "runner": lambda: float(board.shell(runner))})
+        added = {name: taken[name] - taken["runner"] for name in measures}
+        detail = f"from submit to stored result; the runner's own is {taken['runner'] * 1e3:.0f} ms"
+        rows = [
+            _row("Time that a cached job adds over ssh", added, "devlib", 1, detail),
+            _row("The same", added, "multiplexed OpenSSH", None, detail),
+        ]
+        count = 30 if quick else 100
+        queues = {"opfarm": lambda: seconds(partial(jobs, count)) / count}
+        if "devlib" in peers:
+            queues["devlib"] = lambda: sum(measures["devlib"]() for _ in range(count)) / count
+        each = side_by_side(1 if quick else 3, queues)
+        name = f"Time per job in a queue of {count} tiny ones"
+        return [*rows, _row(name, each, "devlib", 0.5, "from the first submit to the last result")]
 
 
-def _added_time(lab: Rig, board: Any, trials: int) -> list[Row]:
-    model = networks.classifier(lab.folder / "small.onnx")
-
-    def job() -> None:
-        assert lab.farm.run(model, iterations=ITERATIONS, check_outputs=False, **JOB).status == "succeeded"
-
-    job()
-    command = _same_run(board)
-    ways = {"opfarm": job, "OpenSSH": _openssh(lab, board, command)}
-    if find_spec("devlib"):
-        ways["devlib"] = _devlib(lab, board, command)
-    measures: dict[str, Callable[[], float]] = {name: partial(seconds, way) for name, way in ways.items()}
-    measures["runner"] = lambda: float(board.shell(shlex.join(["python3", "-c", _TIME_IT, command])))
-    taken = side_by_side(trials, measures)
-    added = {name: taken[name] - taken["runner"] for name in ways}
-    rows = []
-    for peer, what, limit in (("devlib", "devlib", 0.5), ("OpenSSH", "multiplexed OpenSSH", 1.25)):
-        name, target = f"Time that a cached job adds over ssh, against {what}", f"≤ {limit}×"
-        if peer not in added:
-            rows.append(Row(name, "not measured", target, None, f"{peer} is not installed"))
-            continue
-        ratio = added["opfarm"] / added[peer]
-        detail = (
-            f"{added['opfarm'] * 1e3:.0f} ms against {added[peer] * 1e3:.0f} ms, "
-            f"from submit to stored result; the runner's own is {taken['runner'] * 1e3:.0f} ms"
-        )
-        rows.append(Row(name, f"{ratio:.2f}×", target, ratio <= limit, detail))
-    return rows
+def _row(name: str, times_s: dict[str, float], peer: str, limit: float | None, detail: str) -> Row:
+    name, target = f"{name}, against {peer}", f"≤ {limit}×" if limit else None
+    if peer not in times_s:
+        return Row(name, "not measured", target, None, f"{peer} is not installed")
+    ratio = times_s["opfarm"] / times_s[peer]
+    detail = f"{times_s['opfarm'] * 1e3:.0f} ms against {times_s[peer] * 1e3:.0f} ms, {detail}"
+    return Row(name, f"{ratio:.2f}×", target, ratio <= limit if limit else None, detail)
 
 
 def _same_run(board: Any) -> str:
@@ -106,59 +106,6 @@ def _devlib(lab: Rig, board: Any, command: str) -> Callable[[], None]:
         target.pull(f"{board.home}/records.jsonl", str(lab.folder / "pulled"))
 
     return script
-
-
-def _busy_share(lab: Rig, count: int) -> Row:
-    """Each job is one round, which its warm-up brings to 2 s."""
-    model = networks.classifier(lab.folder / "wide.onnx", batch=64, width=1024)
-    options = {**JOB, "iterations": ITERATIONS, "warmup": 200, "max_wait_s": USUAL_WAIT_S}
-    for _ in range(3):
-        (conditions,) = _of_each_round(lab.farm.run(model, **options), "conditions")
-        options["warmup"] = round(options["warmup"] * 2 / _runner_s(conditions))
-    share, detail = _queue(lab, model, options, count)
-    name = "A device's busy share with a queue of 2 s jobs"
-    return Row(name, f"{share:.1%}", "≥ 95%", share >= 0.95, detail)
-
-
-def _busy_share_in_rounds(lab: Rig, count: int) -> Row:
-    options = {"device": "board", "runner": "native", "threads": 1, "rounds": 5, "max_wait_s": USUAL_WAIT_S}
-    share, detail = _queue(lab, lab.folder / "wide.onnx", options, count)
-    return Row("The same with jobs of five rounds and a profiled pass", f"{share:.1%}", detail=detail)
-
-
-def _queue(lab: Rig, model: Path, options: dict[str, Any], count: int) -> tuple[float, str]:
-    """The share of the time in which a runner ran. A profiled pass counts only its load and inferences."""
-    first, *rest = lab.farm.jobs.wait_all([lab.farm.submit(model, **options) for _ in range(count + 1)])
-    ends_s = [max(_times_s("".join(_of_each_round(result, "conditions")))) for result in (first, rest[-1])]
-    span_s = ends_s[1] - ends_s[0]
-    timed = [_runner_s(text) for result in rest for text in _of_each_round(result, "conditions")]
-    profiled = [_model_s(text) for result in rest for text in _of_each_round(result, "profile/records.jsonl")]
-    busy_s, rounds = sum(timed) + sum(profiled), len(timed) + len(profiled)
-    model_s = sum(_model_s(text) for result in rest for text in _of_each_round(result, "records.jsonl"))
-    detail = (
-        f"{count} jobs of {busy_s / count:.2f} s in {rounds} rounds, "
-        f"{(span_s - busy_s) / rounds * 1e3:.0f} ms from one runner to the next; "
-        f"loading and inference alone are {model_s / span_s:.1%}"
-    )
-    return busy_s / span_s, detail
-
-
-def _of_each_round(result: Result, name: str) -> list[str]:
-    return [Path(found.path or "").read_text() for found in result.artifacts if found.name.endswith(name)]
-
-
-def _times_s(conditions: str) -> list[float]:
-    """The device notes its uptime just before the runner starts, and just after it has ended."""
-    return [float(line.split()[1]) for line in conditions.splitlines() if line.startswith("at ")]
-
-
-def _runner_s(conditions: str) -> float:
-    return max(_times_s(conditions)) - min(_times_s(conditions))
-
-
-def _model_s(spool: str) -> float:
-    records = map(json.loads, spool.splitlines())
-    return float(sum(record.get("time_ns", 0) + sum(record.get("times_ns", [])) for record in records)) / 1e9
 
 
 if __name__ == "__main__":

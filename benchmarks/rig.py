@@ -14,6 +14,8 @@ import opfarm
 from tests.agent import sensors
 from tests.lab import boards, programs
 from tests.lab.packages import CACHE
+from tests.lab.phone import Phone
+from tests.lab.relay import Relay
 
 
 class PeerBoard(boards.OpenSSHBoard):
@@ -56,9 +58,14 @@ class Rig:
     def add_sensed_board(self, name: str) -> Any:
         """With files in place of the sensors that the lab lacks, so that sampling them is in the figures."""
         board = self.add_board(name)
-        sensors.install(board, f"{board.home}/.opfarm", sensors.BOARD)
-        board.shell("ln -s /proc .opfarm/sysroot/proc")  # The load is real.
+        _add_sensors(board, f"{board.home}/.opfarm")
         return board
+
+    def add_sensed_links(self) -> dict[str, Relay]:
+        """The devices `ssh` and `adb`, and the cable to each. The phone's lies behind the adb server."""
+        phone = self.keep(Phone(self.new_folder("adb")))
+        _add_sensors(phone, self.farm.devices.add("adb", phone.url).facts.work_dir)
+        return {"ssh": self.add_sensed_board("ssh").relay, "adb": phone.cable}
 
     def up(self) -> None:
         self.farm.up()
@@ -72,6 +79,11 @@ class Rig:
             "LogLevel": "ERROR",
         }
         return ["-F", os.devnull, *(f"-o{key}={value}" for key, value in settings.items())]
+
+
+def _add_sensors(device: Any, work_dir: str) -> None:
+    sensors.install(device, work_dir, sensors.BOARD)
+    device.shell(f"ln -s /proc {work_dir}/sysroot/proc")  # The load is real.
 
 
 @contextmanager

@@ -1,8 +1,10 @@
-"""The cable into a lab machine: a TCP relay that a test can cut, block, stall and meter."""
+"""The cable into a lab machine: a TCP relay that a test can cut, block, stall, delay and meter."""
 
 import contextlib
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 
 def free_ports(count):
@@ -16,6 +18,11 @@ def _drop(connection):
         connection.shutdown(socket.SHUT_RDWR)
 
 
+def _send_at(moment, connection, data):
+    time.sleep(max(0, moment - time.monotonic()))
+    connection.sendall(data)
+
+
 class Relay:
     """Joins each client of `listener` (by default a free port on 127.0.0.1) to a new `connect()`."""
 
@@ -23,6 +30,8 @@ class Relay:
         self.bytes_in = 0
         self.bytes_out = 0
         self.connections = 0
+        self.round_trip_s = 0
+        """Half of it is added in each direction. TCP's own acknowledgements are not delayed."""
         self._connect = connect
         self._listener = listener or socket.create_server(("127.0.0.1", 0), backlog=128)
         self.host, self.port = self._listener.getsockname()
@@ -88,10 +97,14 @@ class Relay:
 
     def _pump(self, source, target, counter):
         try:
-            while data := source.recv(1 << 18):
-                self._flowing.wait()
-                self._count(counter, len(data))
-                target.sendall(data)
+            with ThreadPoolExecutor(1) as delayed:
+                while data := source.recv(1 << 18):
+                    self._flowing.wait()
+                    self._count(counter, len(data))
+                    if self.round_trip_s:
+                        delayed.submit(_send_at, time.monotonic() + self.round_trip_s / 2, target, data)
+                    else:
+                        target.sendall(data)
             self._flowing.wait()
             target.shutdown(socket.SHUT_WR)
         except OSError:
