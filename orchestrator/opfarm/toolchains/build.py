@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -90,7 +89,8 @@ def _commands(recipe: Recipe, compiler: Compiler, libraries: Sequence[BundleFile
 
 
 def _key(recipe: Recipe, compiler: Compiler, commands: list[list[str]], used: Sequence[BundleFile]) -> str:
-    sources = [*(SOURCES / name for name in (*CORE, *recipe.sources)), *_shared_sources(SOURCES)]
+    sources = [SOURCES / name for name in (*CORE, *recipe.sources)]
+    sources += sorted([*SOURCES.rglob("*.h"), *SOURCES.glob("android/*.[cS]")])
     ingredients = (
         compiler.command,
         compiler.version(),
@@ -99,11 +99,6 @@ def _key(recipe: Recipe, compiler: Compiler, commands: list[list[str]], used: Se
         sorted((file.name, file.sha256) for file in used),
     )
     return hashlib.sha256(repr(ingredients).encode()).hexdigest()[:32]
-
-
-@cache
-def _shared_sources(folder: Path) -> list[Path]:
-    return sorted([*folder.rglob("*.h"), *folder.glob("android/*.[cS]")])
 
 
 def _link_inputs(folder: Path, libraries: Sequence[BundleFile], tree: Path | None) -> None:
