@@ -99,6 +99,21 @@ def test_names_and_causes_stay_text_in_every_format(table):
     assert SideTable.model_validate_json(export_comparison(table, "json")) == table
 
 
+def test_a_page_charts_the_rates_of_each_model_against_depth():
+    def row(model, depth, rate):
+        rates = {"decode_tokens_per_s": rate, "prefill_tokens_per_s": 10 * rate}
+        return {"across": {"depth": depth}, "side": {"model": model}, "first": model == "a", **rates}
+
+    made = [row(model, depth, rate) for depth, rate in ((0, 60), (2048, 20)) for model in ("a", "<b>")]
+
+    page = export_comparison(SideTable(margin=0.02, interleaved=True, rows=made), "html").decode()
+
+    assert page.count('aria-label="Tokens per second by depth"') == 2
+    assert all(
+        words in page for words in ("by depth: a<", "by depth: &lt;b&gt;", ">2,000<", ">60/s<", ">600/s<")
+    )
+
+
 def test_sides_jobs_and_cells_become_data_frames(table):
     frame = opfarm.to_dataframe(table)
     assert frame.pivot(index="dim.n", columns="model", values="latency_us").loc[16, "b.onnx"] == 200

@@ -1,7 +1,7 @@
-"""Latency over rounds and over time, above the temperature at the same moments."""
+"""Latency over rounds and over time, above the temperature at the same moments, and rates by depth."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import median, quantiles
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Panels = dict[Callable[["Axes"], None], float]
 Points = Sequence[tuple[float, float | None]]
 
-_LATENCY_IN, _CONDITION_IN, _UNKNOWN_IN = 1.75, 0.75, 0.32
+_LATENCY_IN, _CONDITION_IN, _UNKNOWN_IN, _RATE_IN = 1.75, 0.75, 0.32, 1.2
 _FLAGS_WRITTEN = 8
 _MARKED_POINTS = 80
 _LEAST_SPAN = 0.05
@@ -83,6 +83,21 @@ def sustained_chart(measurements: Measurements) -> Markup | None:
     panels = {draw: _LATENCY_IN} | _conditions(slices)
     what = "Decode rate" if generates else "Latency"
     return chart("sustained", f"{what} and temperature under sustained load", panels)
+
+
+def depth_chart(name: str, rates: Mapping[str, Points], highest: Mapping[str, float]) -> Markup:
+    """A panel for each phase. Its axis goes from zero to its `highest`, so that several charts compare."""
+
+    def draw(phase: str, axes: "Axes") -> None:
+        draw_line(axes, rates[phase], MAIN, "o")
+        axes.set_ylim(0, 1.15 * highest[phase])
+        axes.locator_params(axis="y", nbins=4)
+        axes.yaxis.set_major_formatter("{x:,g}/s")
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.text(0.995, 1, phase, transform=axes.transAxes, ha="right", va="top")
+        axes.set_xlabel("tokens in the cache before the prompt")
+
+    return chart(name, "Tokens per second by depth", {partial(draw, phase): _RATE_IN for phase in rates})
 
 
 def conditions_chart(readings: Sequence[Reading]) -> Markup | None:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from markupsafe import Markup
+
 from opfarm.analysis.comparison.table import SideRow, SideTable
+from opfarm.reports.html.charts import depth_chart
 from opfarm.reports.side_table import (
     BEST,
     SideColumn,
@@ -19,8 +22,11 @@ from opfarm.reports.side_table import (
     verdict_words,
 )
 from opfarm.reports.text import printable
+from opfarm_protocol.metrics import METRICS
 
 _ON_A_PHONE = ("#", "latency", "verdict", "best")
+_RATES = {"decode": METRICS["decode_rate"], "prefill": METRICS["prefill_rate"]}
+_MOST_DEPTH_CHARTS = 16
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,28 @@ def side_table_view(table: SideTable) -> dict[str, Any]:
         "keys": [column.title for column in key_columns(table)],
         "verdict": table_verdict(table),
         "panels": panels,
+        "depth_charts": _depth_charts(table),
         "failures": failures(table),
         "rows": _sortable(table),
         "footnotes": list(footnotes(table)),
         "warnings": list(table_warnings(table)),
     }
+
+
+def _depth_charts(table: SideTable) -> list[tuple[str, Markup]]:
+    """With its title, one for each set of rows that differ only in their depth."""
+    lines: dict[str, dict[float, SideRow]] = {}
+    for row in table.rows:
+        others = row.across | row.side
+        if "depth" in others and isinstance(depth := others.pop("depth") or 0, int) and not row.error:
+            lines.setdefault(label_words(others) + " (emulated)" * row.emulated, {})[depth] = row
+    highest = {phase: max(row.value(rate) or 0 for row in table.rows) for phase, rate in _RATES.items()}
+    charts = []
+    for number, (title, rows) in enumerate(list(lines.items())[:_MOST_DEPTH_CHARTS]):
+        rates = {phase: [(at, rows[at].value(rate)) for at in sorted(rows)] for phase, rate in _RATES.items()}
+        if len(rows) > 1 and all(highest.values()):
+            charts.append((printable(title), depth_chart(f"depth-{number}", rates, highest)))
+    return charts
 
 
 def _bars(rows: list[SideRow], *, lone: bool) -> list[LatencyBar]:
