@@ -60,6 +60,21 @@ def test_a_comparison_takes_turns_and_reports_show_each_phase(cli, tmp_path, wor
     assert compared["tokens_part_at"] == next(at for at in range(DECODE) if a[at] != b[at])
 
 
+def test_a_sweep_takes_an_exporters_folder_and_holds_its_rates_to_budgets(cli, tmp_path):
+    (tmp_path / "nightly.yaml").write_text(
+        f"models: {save_decoder(tmp_path, 'genai').name}\n"
+        "run: {prompt: 4, decode: 2, depth: [0, 8], rounds: 1, iterations: 1, warmup: 0, level: 'off'}\n"
+        "budgets: {prefill_rate: 1}\n"
+    )
+
+    cells = cli.json("sweep", "run", tmp_path / "nightly.yaml")["cells"]
+
+    assert [cli.json("job", "show", cell["job"])["generation"]["depth"] for cell in cells] == [0, 8]
+    assert [[(b["name"], b["state"]) for b in cell["budgets"]] for cell in cells] == [
+        [("prefill_tokens_per_s", "met")]
+    ] * 2
+
+
 def test_a_decoder_without_the_flags_gets_a_hint(cli, tmp_path):
     result = cli.json("run", save_decoder(tmp_path), "--dim", "total_length=2", *ONCE)
 

@@ -92,6 +92,9 @@ def test_a_language_models_slowdown_is_told_once_for_each_phase_and_blamed_on_it
 
     blamed = {finding.kind: [op.name for op in finding.culprits] for finding in found}
     assert blamed == {"latency": ["decode"], "prefill_rate": ["prefill"]}
+    for finding in found:
+        (op,) = finding.culprits
+        assert f"slower in {op.name}" in finding.summary and op.change.startswith(f"{op.name}: ")
 
 
 def test_a_mended_regression_is_closed_and_its_return_is_told(nights):

@@ -81,7 +81,7 @@ def _compare(
     ratio = _ratio(*sides, paired=interleaved) if comparable else None
     value, ci95 = (ratio.value, ratio.ci95) if ratio else (None, None)
     verdict = verdict_of(ci95, margin) if comparable else "not_compared"
-    changes = _changes_by_phase(old, new) if comparable else []
+    changes = changes_by_phase(old, new) if comparable else []
     of_latency = [change for change in changes if change.phase != "prefill"]
     # Without an interval the ops are still the best clue; within one that holds 1, they would explain noise.
     differs = verdict in ("slower", "faster") or (ci95 is None and abs((value or 1) - 1) > margin)
@@ -117,7 +117,7 @@ def _compare(
     return made
 
 
-def _changes_by_phase(a: Measurements, b: Measurements) -> list[OpChange]:
+def changes_by_phase(a: Measurements, b: Measurements) -> list[OpChange]:
     """An op of a language model is matched only within its phase."""
     phases = [phase for phase in by_phase(a) | by_phase(b) if phase]
     if not phases:

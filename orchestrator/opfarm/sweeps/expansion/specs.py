@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from opfarm.errors import ModelError, SpecError
 from opfarm.runtimes.base import Request, Runtime
 from opfarm.runtimes.registry import DEFAULT_RUNTIME, runtime_for, runtime_named
-from opfarm.scheduling.request import RunRequest, build_spec
+from opfarm.scheduling.request import RunRequest, build_spec, model_file
 from opfarm.store.files import FileStore
 from opfarm_protocol.spec import JobSpec
 
@@ -23,7 +23,8 @@ class Specs:
         self._files = files
         self._known: dict[Hashable, Any] = {}
 
-    def runtime_of(self, path: Path) -> str:
+    def runtime_of(self, given: Path) -> str:
+        path = model_file(given)
         if not os.path.isfile(path):  # Opening a pipe would wait for ever.
             raise ModelError(f"The model {path} is not a file.", "Name a file, or a glob such as DIR/*.onnx.")
         return self._once(path, lambda: runtime_for(path, None, None).name)
@@ -35,7 +36,7 @@ class Specs:
 
         def read() -> Sequence[str]:
             with self._files.scratch() as scratch:
-                return runtime.compiled_for(Request(path, Path(scratch), None, options))
+                return runtime.compiled_for(Request(model_file(path), Path(scratch), None, options))
 
         return self._once((path, name, *options.items()), read)
 

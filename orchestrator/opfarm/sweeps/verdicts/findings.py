@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from opfarm.analysis.comparison.ops import culprits_of, op_changes
-from opfarm.analysis.generation import in_phase
+from opfarm.analysis.comparison.compare import changes_by_phase
+from opfarm.analysis.comparison.ops import culprits_of
 from opfarm.store.files import FileStore
 from opfarm.store.jobs import full_result
 from opfarm.store.tables import JobRow
 from opfarm.sweeps.history.figures import JobFigures
 from opfarm.sweeps.report import Culprit, Finding, FindingKind
-from opfarm_protocol.metrics import METRICS
-from opfarm_protocol.result import Measurements, Result
+from opfarm_protocol.metrics import LATENCY, METRICS, Metric, MetricValues
+from opfarm_protocol.result import GenerationPhase, Measurements, Result
 
 FAULT_KINDS: tuple[FindingKind, ...] = ("failure", "fallback", "wrong_output")
 MENDED: Mapping[FindingKind, str] = {
@@ -30,13 +31,23 @@ def blame_ops(session: Session, files: FileStore, finding: Finding) -> None:
     before, after = (stored_result(session, files, job) for job in (finding.previous_job, finding.job))
     if before and after:
         phase = METRICS[finding.kind].phase or "decode"  # A language model's latency is a decode step.
-        before, after = in_phase(before, phase), in_phase(after, phase)
-        finding.culprits = culprits_between(before, after, slower=finding.state == "new")
+        finding.culprits = culprits_between(before, after, phase, slower=finding.state == "new")
 
 
-def culprits_between(before: Measurements, after: Measurements, *, slower: bool) -> list[Culprit]:
-    changes = culprits_of(op_changes(before, after), slower=slower)
-    return [Culprit(name=op.name, type=op.type, change=op.summary) for op in changes]
+def culprits_between(
+    before: Measurements, after: Measurements, phase: GenerationPhase, *, slower: bool
+) -> list[Culprit]:
+    """`phase` counts only for a language model."""
+    changes = [change for change in changes_by_phase(before, after) if change.phase in (None, phase)]
+    return [
+        Culprit(name=op.name, type=op.type, change=op.summary) for op in culprits_of(changes, slower=slower)
+    ]
+
+
+def worded(metric: Metric, figures: MetricValues) -> Metric:
+    """A language model's latency is a decode step, and a change in it says so."""
+    decode = METRICS["decode_rate"]
+    return replace(metric, words=decode.words) if metric is LATENCY and figures.value(decode) else metric
 
 
 def stored_result(session: Session, files: FileStore, job_id: str | None) -> Result | None:

@@ -12,10 +12,16 @@ from opfarm.sweeps.history.figures import JobFigures, figures_of, reading_of, wo
 from opfarm.sweeps.history.marks import changes_between
 from opfarm.sweeps.history.series import Point
 from opfarm.sweeps.report import CellReport, Finding, Gate, GateCheck
-from opfarm.sweeps.sentences import describe_gate
-from opfarm.sweeps.verdicts.findings import added_faults, culprits_between, describe_fault, stored_result
+from opfarm.sweeps.sentences import change_words, describe_gate
+from opfarm.sweeps.verdicts.findings import (
+    added_faults,
+    culprits_between,
+    describe_fault,
+    stored_result,
+    worded,
+)
 from opfarm.units import format_us
-from opfarm_protocol.metrics import SIMILARITY, lowest_similarity
+from opfarm_protocol.metrics import LATENCY, SIMILARITY, lowest_similarity
 from opfarm_protocol.result import Measurements, OutputCheck, Result
 from opfarm_protocol.spec import JobSpec
 
@@ -78,9 +84,10 @@ def _compare(
     found = partial(Finding, **names, state="new", previous=stored.origin)
     if cell.gate.verdict == "slower":
         times = " → ".join(format_us(side.latency_us) for side in (before, after) if side.latency_us)
-        slower = found(kind="latency", summary=f"slower by {describe_gate(cell.gate)}, {times}")
+        words = change_words(worded(LATENCY, after), worse=True)
+        slower = found(kind="latency", summary=f"{words} by {describe_gate(cell.gate)}, {times}")
         slower.before, slower.after, slower.ratio = before.latency_us, after.latency_us, comparison.ratio
-        slower.culprits = culprits_between(baseline, result, slower=True)
+        slower.culprits = culprits_between(baseline, result, "decode", slower=True)
         cell.findings.append(slower)
     reference = _completed(before, stored)
     for kind in ("fallback", "wrong_output"):

@@ -7,6 +7,7 @@ from opfarm.analysis.comparison.model import Comparison
 from opfarm.sweeps.history.series import OpenFinding
 from opfarm.sweeps.report import Culprit, Finding
 from opfarm.sweeps.sentences import describe_change
+from opfarm.sweeps.verdicts.findings import worded
 from opfarm.sweeps.verdicts.night import CellNight
 from opfarm.units import format_ratio
 from opfarm_protocol.metrics import LATENCY
@@ -65,7 +66,7 @@ def acquit_files(night: CellNight, pair: Comparison) -> None:
 def _finding(night: CellNight, pair: Comparison) -> Finding:
     before, ratio = pair.a.latency_us or 0, pair.ratio or 1
     figures = {"before": before, "after": before * ratio, "ratio": ratio}
-    summary = describe_change(LATENCY, before, before * ratio)
+    summary = describe_change(worded(LATENCY, night.point), before, before * ratio)
     jobs = {"job": pair.b.job, "previous_job": None}
     return night.finding(
         LATENCY.key, summary, night.last_measured, night.point, **figures, **jobs, cause="files"

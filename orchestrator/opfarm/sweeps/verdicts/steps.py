@@ -13,6 +13,7 @@ from opfarm.analysis.regressions import SPIKE_SIGMAS, Change, find_changes, step
 from opfarm.sweeps.history.series import AcceptedFinding, OpenFinding, Point
 from opfarm.sweeps.report import Finding
 from opfarm.sweeps.sentences import describe_change
+from opfarm.sweeps.verdicts.findings import worded
 from opfarm.sweeps.verdicts.night import CellNight
 from opfarm_protocol.metrics import LATENCY, Metric
 
@@ -22,6 +23,7 @@ _LEVEL_POINTS = 7
 class MetricSteps:
     def __init__(self, night: CellNight, metric: Metric) -> None:
         self._night, self._standing, self._metric = night, night.standing, metric
+        self._worded = worded(metric, night.point)
 
     @property
     def _points(self) -> list[Point]:
@@ -102,7 +104,7 @@ class MetricSteps:
         points = self._points
         sides = self._level_before(points[index].number), self._values(points[index:])
         before, after = (median(side[-_LEVEL_POINTS:]) for side in sides)
-        summary = describe_change(self._metric, before, after)
+        summary = describe_change(self._worded, before, after)
         figures = {"before": before, "after": after, "ratio": after / before if before else None}
         return self._night.finding(self._metric.key, summary, points[index - 1], points[index], **figures)
 
@@ -127,7 +129,7 @@ class MetricSteps:
             present = median(list(agreeing)[:_LEVEL_POINTS])  # A spike is never for the better.
         if present != finding.after:
             doubt = "" if metric.is_worse(present, before) else ", but it is too early to call it mended"
-            finding.summary = describe_change(metric, before, present) + doubt
+            finding.summary = describe_change(self._worded, before, present) + doubt
             last.worse_by, last.as_of = last.height, self._night.point.number
             finding.after, finding.ratio = present, present / before if before else None
 
