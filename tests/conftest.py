@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -15,5 +16,6 @@ os.environ["OPFARM_MAX_IDLE_LOAD"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(200_000)  # As the command has it. Each full search of pytest's own objects takes long.
 
 pytest_plugins = ["tests.lab.fixtures", "tests.serving", "tests.simulation", "tests.stores", "tests.user"]

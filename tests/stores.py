@@ -3,7 +3,6 @@
 It has the home and the environment of the `cli` fixture, so commands and child processes see the same store.
 """
 
-import shutil
 from contextlib import closing
 
 import pytest
@@ -27,15 +26,6 @@ def _postgres_template(postgres, tmp_path_factory):
     return name
 
 
-@pytest.fixture(scope="session")
-def _sqlite_template(tmp_path_factory):
-    home = tmp_path_factory.mktemp("template")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("OPFARM_DATABASE_URL", raising=False)
-        Store(home).close()
-    return home / "opfarm.db"
-
-
 @pytest.fixture
 def postgres_url(postgres, _postgres_template):
     """Of a new database with opfarm's tables."""
@@ -53,9 +43,7 @@ def postgres_store(postgres_url, cli, monkeypatch):
 
 
 @pytest.fixture
-def sqlite_store(_sqlite_template, cli):
-    if not (cli.home / "opfarm.db").exists():
-        shutil.copy(_sqlite_template, cli.home)
+def sqlite_store(cli):
     with closing(Store(cli.home)) as opened:
         yield opened
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 import opfarm
 from opfarm.cli import invoke
+from opfarm.store.database import Store
 from tests import networks
 from tests.lab.machine import wait_until
 
@@ -66,9 +68,29 @@ class Cli:
                 farm.down()
 
 
+@pytest.fixture(scope="session")
+def _sqlite_template(tmp_path_factory):
+    home = tmp_path_factory.mktemp("template")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OPFARM_DATABASE_URL", raising=False)
+        Store(home).close()
+    return home / "opfarm.db"
+
+
+@pytest.fixture(scope="session")
+def local_cache(tmp_path_factory):
+    """Of this machine as a device. The tests share it, so that each library is pushed and checked once."""
+    return tmp_path_factory.mktemp("local-cache")
+
+
 @pytest.fixture
-def cli(tmp_path_factory, monkeypatch):
+def cli(request, tmp_path_factory, monkeypatch, _sqlite_template, local_cache):
+    """Its store is empty but migrated, unless the test is marked `new_home`."""
     user = Cli(tmp_path_factory.mktemp("home"))
+    if not request.node.get_closest_marker("new_home"):
+        shutil.copy(_sqlite_template, user.home)
+        (user.home / "device").mkdir()
+        (user.home / "device/cache").symlink_to(local_cache)
     monkeypatch.setenv("OPFARM_HOME", str(user.home))
     monkeypatch.delenv("COLUMNS", raising=False)
     yield user

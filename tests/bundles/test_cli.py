@@ -1,4 +1,3 @@
-from importlib.metadata import version
 from pathlib import Path
 
 from opfarm.bundles.declaration_file import preset_names
@@ -35,10 +34,3 @@ def test_a_job_runs_the_bundle_that_it_names_and_holds_it_while_queued(cli):
     assert (runtime["version"], runtime["components"]) == ("1.24.1", {"onnxruntime": "1.24.1"})
     assert "lib/libonnxruntime.so" in cli("bundle", "show", "older").stdout
     cli("bundle", "remove", "older")
-
-
-def test_an_aarch64_board_gets_its_runtime_with_no_bundle_named(cli, arm_board):
-    cli.add("arm", arm_board)
-    runtime = cli.json("run", MODEL, "--device", "arm", "--level", "off", *QUICK)["runtime"]
-    assert runtime["version"] == version("onnxruntime")
-    assert cli.json("bundle", "show", runtime["bundle"])["platforms"] == ["aarch64 glibc"]

@@ -23,12 +23,14 @@ echo "{sensors.THERMAL_SERVICE.format(status=0, ready="true")}"
 
 
 @pytest.fixture
-def add(cli, tmp_path):
+def add(cli, tmp_path, local_cache):
     """Adds a device as `d`, with a work folder of its own that holds these sensors."""
 
     def add(device, files):
         work_dir = f"{device.home}/{tmp_path.name}"
         sensors.install(device, work_dir, files)
+        cache = local_cache if device.url == "local://" else f"{device.home}/shared-cache"
+        device.shell(f"mkdir -p {cache} && ln -s {cache} {work_dir}/cache")
         cli.add("d", device, "--work-dir", work_dir)
         return work_dir
 

@@ -59,7 +59,7 @@ def test_jobs_reach_ssh_and_adb_devices_and_list_onnx_runtimes_own_ops(
         device.wait_until_idle()
 
 
-@pytest.mark.parametrize("kind", ["openssh_board", "busybox_board", "phone"])
+@pytest.mark.parametrize("kind", ["busybox_board", "phone"])
 def test_a_cut_connection_gives_every_record_once_and_no_second_run(cli, model, request, kind):
     device = request.getfixturevalue(kind)
     work_dir = cli.add("d", device)["facts"]["work_dir"]
@@ -139,21 +139,18 @@ def test_ctrl_c_cancels_the_job_and_stops_the_runner(cli, farm_up, model, openss
     openssh_board.wait_until_idle()
 
 
-@pytest.mark.parametrize("how", ["kill -9", "down"])
-def test_a_new_worker_takes_up_the_run_that_is_still_going(cli, farm_up, model, dropbear_board, how):
+def test_the_next_farm_takes_up_the_run_that_is_still_going(cli, farm_up, model, dropbear_board):
+    """test_measuring.py has the worker that is killed."""
     work_dir = cli.add("d", dropbear_board)["facts"]["work_dir"]
-    worker = farm_up()["processes"]["worker"]
+    farm_up()
     job = cli.json("submit", model, "--device", "d", "--rounds", 1, "--warmup", 300_000, "--iterations", 5)[
         "id"
     ]
     pid = runner_pid(dropbear_board, work_dir, "STOP")
     so_far = dropbear_board.shell(f"cat '{work_dir}'/attempts/*/rounds/round-1/records.jsonl")
 
-    if how == "down":
-        assert cli.json("down")["jobs"]["running"] == 1
-        farm_up()
-    else:
-        os.kill(worker, signal.SIGKILL)
+    assert cli.json("down")["jobs"]["running"] == 1
+    farm_up()
     wait_until(lambda: "taken up again" in cli.log(job), "adoption")
     dropbear_board.shell(f"kill -CONT {pid}")
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import tracemalloc
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -49,6 +50,11 @@ def import_as(tmp_path_factory):
         return import_profiles([folder / path.name]).measurements
 
     return write_and_import
+
+
+@cache
+def imported(path):
+    return import_profiles([path]).measurements
 
 
 def test_every_format_has_a_fixture():
@@ -101,7 +107,7 @@ def test_a_spreadsheet_changes_nothing(import_as, path, delimiter, thousands, de
 @given(data=st.data())
 def test_a_cut_file_gives_no_sample_that_the_whole_file_lacks(import_as, path, data):
     content = path.read_bytes()
-    whole = import_as(path, content)
+    whole = imported(path)
     if packed := data.draw(st.booleans()):
         content = gzip.compress(content)
     kept = data.draw(st.randoms(use_true_random=True)).randrange(len(content))
@@ -136,7 +142,7 @@ def mutated(content, random):
 @SEEDED
 @given(random=st.randoms(use_true_random=True))
 def test_a_damaged_file_gives_a_sound_result_or_a_refusal_in_little_memory(import_as, path, random):
-    import_as(path, path.read_bytes())  # Libraries that load on first use are not the reader's memory.
+    imported(path)  # Libraries that load on first use are not the reader's memory.
     tracemalloc.start()
     try:
         result = import_as(path, mutated(path.read_bytes(), random))

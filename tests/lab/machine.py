@@ -32,12 +32,14 @@ class Plan:
 
 
 def wait_until(condition, what, limit_s=120):
-    """The first true value of `condition()`."""
+    """The first true value of `condition()`. A costly one is tried less often."""
     deadline = time.monotonic() + limit_s
-    while not (value := condition()):
+    while True:
+        began_s = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
+        time.sleep(min(0.02 + 5 * (time.thread_time() - began_s), 0.5))
 
 
 class Machine:

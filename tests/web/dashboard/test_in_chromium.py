@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from sqlalchemy import select
 
@@ -35,6 +36,7 @@ def queue(store, device="rb3", spec=None, **ticket):
         return job.id
 
 
+@pytest.mark.new_home
 def test_jobs_are_submitted_watched_cancelled_and_read_on_a_real_farm(cli, farm_up, tab, model):
     farm_up()
     page = tab.page
