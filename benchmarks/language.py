@@ -25,7 +25,8 @@ from benchmarks.rows import Row, main
 from opfarm.analysis.latency import ratio_interval
 from opfarm.runtimes.onnxruntime.decoder_config import GENAI_CONFIG, read_genai_config
 
-_DEPTHS, _PROMPT, _DECODE = (16, 2048), 16, 32
+_PROMPT, _DECODE = 16, 32
+_PAIRS_BY_DEPTH = {16: 30, 2048: 8}
 _ONE_ROUND: dict[str, Any] = {"rounds": 1, "iterations": 1, "warmup": 0, "threads": 1, "max_wait_s": 0}
 _LEAST_RATIO, _LEAST_COVERED, _MOST_HOST_BYTES = 0.97, 0.9, 300e6
 
@@ -59,12 +60,13 @@ def _genai(folder: Path, ids: list[int]) -> tuple[list[int], float]:
     return generator.get_sequence(0)[len(ids) :].tolist(), rate
 
 
-def _against_genai(farm: opfarm.Farm, folder: Path, pairs: int) -> Iterator[Row]:
+def _against_genai(farm: opfarm.Farm, folder: Path, quick: bool) -> Iterator[Row]:
     if not find_spec("onnxruntime_genai"):
         yield Row("Against onnxruntime-genai", "not measured", detail="pip install onnxruntime-genai")
         return
     vocabulary = read_genai_config(folder / GENAI_CONFIG).vocabulary
-    for depth in _DEPTHS:
+    for depth, most_pairs in _PAIRS_BY_DEPTH.items():
+        pairs = 3 if quick else most_pairs
         ids = np.random.default_rng(depth).integers(vocabulary, size=depth + _PROMPT)
         asked = {
             "depth": depth,
@@ -135,7 +137,7 @@ def run(quick: bool) -> list[Row]:
         scratch = Path(name)
         folder = Path(os.environ.get("BENCHMARK_DECODER") or decoders.save_decoder(scratch, "genai"))
         with opfarm.Farm(scratch / "home") as farm:
-            rows = [*_against_genai(farm, folder, 3 if quick else 7), *_coverage(farm, folder)]
+            rows = [*_against_genai(farm, folder, quick), *_coverage(farm, folder)]
         return [*rows, _host_memory(scratch, 10**9 if quick else 4 * 10**9)]
 
 

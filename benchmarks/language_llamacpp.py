@@ -6,15 +6,17 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks.rig import rig
 from benchmarks.rows import Row, main
+from opfarm.analysis.latency import ratio_interval
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
-PROMPT, DECODE = 128, 32
+PROMPT, DECODE = 64, 12
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -28,36 +30,38 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
     with rig() as lab:
         model = model or _seeded_model(lab.folder / "seeded.gguf")
         lab.farm.bundles.add("llama", llama_cpp())
-        ratios: dict[str, list[float]] = {"prefill": [], "decode": []}
-        for _ in range(2 if quick else 7):
-            result = lab.farm.run(
-                model,
-                bundle="llama",
-                prompt=PROMPT,
-                decode=DECODE,
-                threads=1,
-                rounds=1,
-                iterations=3,
-                options={"flash_attn": "on"},
-            )
-            made = result.generation
-            ratios["prefill"].append(made.prefill_tokens_per_s.median / _bench(model, PROMPT, 0, 0))
-            ratios["decode"].append(made.decode_tokens_per_s.median / _bench(model, 0, DECODE, PROMPT))
-        rows = []
-        for phase, whole_us in (
-            ("prefill", made.first_token_us.median),
-            ("decode", result.latency_us.median),
-        ):
-            ratio, spread = statistics.median(ratios[phase]), ratios[phase]
-            name, detail = f"{phase} rate, against `llama-bench`", f"{min(spread):.3f} to {max(spread):.3f}"
-            rows.append(Row(name, f"{ratio:.3f}×", "within 3%", abs(ratio - 1) <= 0.03, detail))
+        asked: dict[str, Any] = {"bundle": "llama", "prompt": PROMPT, "decode": DECODE, "threads": 1}
+        asked |= {"rounds": 1, "iterations": 1, "warmup": 0, "check_outputs": False}
+        generate = partial(lab.farm.run, model, options={"flash_attn": "on"}, **asked)
+        rates: dict[str, list[tuple[float, float]]] = {"prefill": [], "decode": []}
+        for _ in range(3 if quick else 25):
+            decode = _bench(model, 0, DECODE, PROMPT)
+            made = generate(level="off").generation
+            rates["decode"].append((decode, made.decode_tokens_per_s.median))
+            rates["prefill"].append((_bench(model, PROMPT, 0, 0), made.prefill_tokens_per_s.median))
+        rows = [_rate_row(phase, pairs) for phase, pairs in rates.items()]
+        result = generate()
+        wholes_us = {"prefill": result.generation.first_token_us.median, "decode": result.latency_us.median}
+        for phase, whole_us in wholes_us.items():
             share = sum(op.time_us for op in result.ops if op.phase == phase) / whole_us
             rows.append(Row(f"op times of {phase}, of its time", f"{share:.0%}", "≥ 90%", share >= 0.9))
         return rows if quick else [*rows, _host_memory(lab.folder)]
 
 
+def _rate_row(phase: str, pairs: list[tuple[float, float]]) -> Row:
+    theirs, ours = zip(*pairs, strict=True)
+    ratio = ratio_interval(theirs, ours)
+    return Row(
+        f"{phase} rate, against `llama-bench`",
+        f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})",
+        "within 3%",
+        abs(ratio.value - 1) <= 0.03,
+        f"{len(pairs)} pairs of processes, {statistics.median(ours):.1f} tokens/s on one thread",
+    )
+
+
 def _bench(model: Path, prompt: int, decode: int, depth: int) -> float:
-    counts = ["-p", str(prompt), "-n", str(decode), "-d", str(depth), "-t", "1", "-r", "3"]
+    counts = ["-p", str(prompt), "-n", str(decode), "-d", str(depth), "-t", "1", "-r", "1"]
     # Its default for flash attention has not always been the library's.
     command = [llama_cpp() / "bin/llama-bench", "-m", model, "-o", "jsonl", "-fa", "1", *counts]
     done = subprocess.run(command, capture_output=True, check=True)
