@@ -6,8 +6,10 @@ from unittest import mock
 
 import pytest
 
+from opfarm.errors import DatabaseFailure
 from opfarm.execution import connections, pacing
 from opfarm.execution.connections import Connections
+from opfarm.execution.held_device import AttemptDevice
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
 from opfarm.transports.shell import ShellTransport
@@ -79,6 +81,22 @@ def test_files_that_have_left_the_cache_since_the_last_job_are_pushed_again(work
 
     assert worker.logins_for_a_job() == 1
     assert worker.attempts_on_the_device() == worker.others + 1
+
+
+def test_an_outage_of_the_database_leaves_the_rounds_on_the_device_for_the_attempt_to_go_on(worker):
+    """The round has run, but is not in the journal yet."""
+    collect, spools = AttemptDevice._collect, []
+
+    def collect_after_an_outage(*arguments):
+        spools.append(worker.board.shell(f"cat '{worker.work_dir}'/attempts/*/rounds/round-1/records.jsonl"))
+        if len(spools) == 1:
+            raise DatabaseFailure("It is away.")
+        return collect(*arguments)
+
+    with mock.patch.object(AttemptDevice, "_collect", collect_after_an_outage):
+        worker.logins_for_a_job()
+
+    assert spools[0] == spools[1]
 
 
 def test_a_connection_that_is_cut_old_or_from_another_boot_is_replaced(worker):

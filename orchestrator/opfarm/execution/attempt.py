@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from opfarm.bundles.catalog import resolve_bundle
-from opfarm.errors import DeviceError, InfrastructureError, OpfarmError, is_disk_full
+from opfarm.errors import DatabaseFailure, DeviceError, InfrastructureError, OpfarmError, is_disk_full
 from opfarm.execution import pacing
 from opfarm.execution.connections import Connections, DeviceLink, KeptConnection
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, AttemptContext, Superseded
@@ -165,20 +165,21 @@ def _held(
         supervisor = None
         raise
     except (OSError, InfrastructureError) as error:
-        if is_disk_full(error):  # The attempt goes on from here once the host has room.
+        # The attempt goes on from here, once the host has room or the database is back.
+        if is_disk_full(error) or isinstance(error, DatabaseFailure):
             supervisor = None
         raise
     finally:
         with closing(link):
             if supervisor is not None:
-                context.save()  # Or a worker that took over would run again what is about to be removed.
-                _clean_up(supervisor, context)
+                # A worker that took over would run again what was removed, unless the journal has it.
+                _clean_up(supervisor, "close" if context.save() else "stop", context)
 
 
-def _clean_up(supervisor: Supervisor, context: AttemptContext) -> None:
+def _clean_up(supervisor: Supervisor, operation: str, context: AttemptContext) -> None:
     for _ in range(2):  # The first try may only find that the link has died.
         with suppress(DeviceError):
-            supervisor.finish("close")
+            supervisor.finish(operation)
             return
     context.log(
         "Could not clean up on the device. Its runner ends at the timeout, or when the next job starts."

@@ -76,8 +76,8 @@ class AttemptContext(Protocol):
     @property
     def remaining_s(self) -> float: ...
 
-    def save(self) -> None:
-        """Store the journal."""
+    def save(self) -> bool:
+        """Store the journal. False if the database is away."""
 
     def check(self) -> None:
         """Raise `JobCancelled`, `Superseded` or `DeadlineExceeded` if the work must stop. Cheap."""

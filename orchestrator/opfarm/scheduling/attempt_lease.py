@@ -159,10 +159,13 @@ class AttemptLease:
         if time.monotonic() > self._deadline:
             raise out_of_time()
 
-    def save(self) -> None:
-        # Without it, a worker that takes over only follows a finished round once more.
-        with suppress(InfrastructureError), self.transaction() as (_, attempt):
-            attempt.journal = self.journal.model_dump(mode="json")
+    def save(self) -> bool:
+        try:
+            with self.transaction() as (_, attempt):
+                attempt.journal = self.journal.model_dump(mode="json")
+        except InfrastructureError:  # A worker that takes over only follows finished rounds once more.
+            return False
+        return True
 
     def log(self, message: str) -> None:
         log.info("%s", message, extra={"job": self.attempt.job_id})
