@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -96,19 +96,33 @@ def _against_genai(farm: opfarm.Farm, folder: Path, quick: bool) -> Iterator[Row
         )
 
 
-def _coverage(farm: opfarm.Farm, folder: Path) -> Iterator[Row]:
-    """Against the profiled runs themselves, since the profiler slows them."""
+def coverage_rows(results: Sequence[opfarm.Result]) -> Iterator[Row]:
+    """The ops of the profiled pass, against the phase's time with the profiler off."""
+    for phase in ("prefill", "decode"):
+        shares = [
+            sum(op.time_us for op in result.ops if op.phase == phase)
+            / (result.generation.first_token_us if phase == "prefill" else result.latency_us).median
+            for result in results
+        ]
+        name, target = f"Op times of {phase}", f"at least {_LEAST_COVERED:.0%} of its time"
+        detail = f"the median of {len(shares)} jobs, from {min(shares):.0%} to {max(shares):.0%}"
+        yield Row(name, f"{median(shares):.0%}", target, median(shares) >= _LEAST_COVERED, detail)
+
+
+def _coverage(farm: opfarm.Farm, folder: Path, jobs: int) -> Iterator[Row]:
+    """Also against the profiled runs themselves, which hold the profiler's own time between the ops."""
     from opfarm.formats.source import Source
     from opfarm.runtimes.onnxruntime.decode_profile import last_generation
 
-    result = farm.run(folder, prompt=512, decode=8, **_ONE_ROUND)
+    results = [farm.run(folder, prompt=128, decode=8, **_ONE_ROUND) for _ in range(jobs)]
+    yield from coverage_rows(results)
+    result = results[-1]
     path = next(Path(each.path) for each in result.artifacts if each.name == "profile/profile.json")
     for phase, profile in last_generation(Source(path, "profile.json"), 8).items():
-        covered = sum(op.time_us for op in result.ops if op.phase == phase) / median(
-            profile.inference_times_us
+        ops_us = sum(op.time_us for op in result.ops if op.phase == phase)
+        yield Row(
+            f"Op times of {phase}, of the profiled run", f"{ops_us / median(profile.inference_times_us):.0%}"
         )
-        name, target = f"Op times of {phase}", f"at least {_LEAST_COVERED:.0%} of its time"
-        yield Row(name, f"{covered:.0%}", target, covered >= _LEAST_COVERED, folder.name)
 
 
 def _host_peak_bytes(home: Path, model: Path) -> int:
@@ -137,7 +151,7 @@ def run(quick: bool) -> list[Row]:
         scratch = Path(name)
         folder = Path(os.environ.get("BENCHMARK_DECODER") or decoders.save_decoder(scratch, "genai"))
         with opfarm.Farm(scratch / "home") as farm:
-            rows = [*_against_genai(farm, folder, quick), *_coverage(farm, folder)]
+            rows = [*_against_genai(farm, folder, quick), *_coverage(farm, folder, 1 if quick else 7)]
         return [*rows, _host_memory(scratch, 10**9 if quick else 4 * 10**9)]
 
 

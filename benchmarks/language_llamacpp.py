@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.language import coverage_rows
 from benchmarks.rig import rig
 from benchmarks.rows import Row, main
-from opfarm.analysis.latency import ratio_interval
+from opfarm import Result
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
-PROMPT, DECODE = 64, 12
+PROMPT, DECODE, REPETITIONS = 64, 2, 12
+"""Many short repetitions, so that some of each program's meet no neighbour's work."""
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -31,41 +33,46 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
         model = model or _seeded_model(lab.folder / "seeded.gguf")
         lab.farm.bundles.add("llama", llama_cpp())
         asked: dict[str, Any] = {"bundle": "llama", "prompt": PROMPT, "decode": DECODE, "threads": 1}
-        asked |= {"rounds": 1, "iterations": 1, "warmup": 0, "check_outputs": False}
+        asked |= {"rounds": 1, "warmup": 0, "check_outputs": False}
         generate = partial(lab.farm.run, model, options={"flash_attn": "on"}, **asked)
-        rates: dict[str, list[tuple[float, float]]] = {"prefill": [], "decode": []}
-        for _ in range(3 if quick else 25):
-            decode = _bench(model, 0, DECODE, PROMPT)
-            made = generate(level="off").generation
-            rates["decode"].append((decode, made.decode_tokens_per_s.median))
-            rates["prefill"].append((_bench(model, PROMPT, 0, 0), made.prefill_tokens_per_s.median))
-        rows = [_rate_row(phase, pairs) for phase, pairs in rates.items()]
-        result = generate()
-        wholes_us = {"prefill": result.generation.first_token_us.median, "decode": result.latency_us.median}
-        for phase, whole_us in wholes_us.items():
-            share = sum(op.time_us for op in result.ops if op.phase == phase) / whole_us
-            rows.append(Row(f"op times of {phase}, of its time", f"{share:.0%}", "≥ 90%", share >= 0.9))
+        ours: dict[str, list[float]] = {"prefill": [], "decode": []}
+        theirs: dict[str, list[float]] = {"prefill": [], "decode": []}
+        for _ in range(2 if quick else 8):
+            theirs["decode"] += _bench(model, 0, DECODE, PROMPT)
+            for made in _generations(generate(level="off", iterations=REPETITIONS)):
+                ours["prefill"].append(PROMPT * 1e9 / made["prefill_ns"])
+                ours["decode"].append(DECODE * 1e9 / made["decode_ns"])
+            theirs["prefill"] += _bench(model, PROMPT, 0, 0)
+        rows = [_rate_row(phase, ours[phase], theirs[phase]) for phase in ours]
+        rows += coverage_rows([generate(iterations=3) for _ in range(1 if quick else 5)])
         return rows if quick else [*rows, _host_memory(lab.folder)]
 
 
-def _rate_row(phase: str, pairs: list[tuple[float, float]]) -> Row:
-    theirs, ours = zip(*pairs, strict=True)
-    ratio = ratio_interval(theirs, ours)
+def _generations(result: Result) -> list[dict[str, Any]]:
+    spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
+    records = map(json.loads, spool.read_text().splitlines())
+    return [record for record in records if (record["kind"], record.get("phase")) == ("generation", "timed")]
+
+
+def _rate_row(phase: str, ours: list[float], theirs: list[float]) -> Row:
+    """A shared machine only ever slows a repetition, so each program's fastest tenth stands for it."""
+    own, other = (statistics.quantiles(rates, n=10)[-1] for rates in (ours, theirs))
     return Row(
         f"{phase} rate, against `llama-bench`",
-        f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})",
+        f"{own / other:.3f}×",
         "within 3%",
-        abs(ratio.value - 1) <= 0.03,
-        f"{len(pairs)} pairs of processes, {statistics.median(ours):.1f} tokens/s on one thread",
+        abs(own / other - 1) <= 0.03,
+        f"{own:.1f} tokens/s on one thread, the 90th percentile of {len(ours)} repetitions; "
+        f"by their medians {statistics.median(ours) / statistics.median(theirs):.3f}×",
     )
 
 
-def _bench(model: Path, prompt: int, decode: int, depth: int) -> float:
-    counts = ["-p", str(prompt), "-n", str(decode), "-d", str(depth), "-t", "1", "-r", "1"]
+def _bench(model: Path, prompt: int, decode: int, depth: int) -> list[float]:
+    counts = ["-p", str(prompt), "-n", str(decode), "-d", str(depth), "-t", "1", "-r", str(REPETITIONS)]
     # Its default for flash attention has not always been the library's.
     command = [llama_cpp() / "bin/llama-bench", "-m", model, "-o", "jsonl", "-fa", "1", *counts]
     done = subprocess.run(command, capture_output=True, check=True)
-    return statistics.median(json.loads(done.stdout)["samples_ts"])
+    return json.loads(done.stdout)["samples_ts"]
 
 
 def _seeded_model(path: Path) -> Path:
