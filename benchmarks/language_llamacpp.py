@@ -1,10 +1,15 @@
 """opfarm's llama.cpp runner beside `llama-bench`. Give a GGUF file, or else a seeded model is made."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +22,9 @@ from opfarm import Result
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
-PROMPT, DECODE, REPETITIONS = 64, 2, 12
-"""Many short repetitions, so that some of each program's meet no neighbour's work."""
+WORKLOADS = {"prefill": (64, 1, 30), "decode": (1, 8, 16)}
+"""The prompt, the decode steps, and how often they are repeated."""
+_EDGE_S = 1
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -32,47 +38,67 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
     with rig() as lab:
         model = model or _seeded_model(lab.folder / "seeded.gguf")
         lab.farm.bundles.add("llama", llama_cpp())
-        asked: dict[str, Any] = {"bundle": "llama", "prompt": PROMPT, "decode": DECODE, "threads": 1}
-        asked |= {"rounds": 1, "warmup": 0, "check_outputs": False}
+        asked: dict[str, Any] = {
+            "bundle": "llama",
+            "threads": 1,
+            "rounds": 1,
+            "warmup": 0,
+            "check_outputs": False,
+        }
         generate = partial(lab.farm.run, model, options={"flash_attn": "on"}, **asked)
-        ours: dict[str, list[float]] = {"prefill": [], "decode": []}
-        theirs: dict[str, list[float]] = {"prefill": [], "decode": []}
-        for _ in range(2 if quick else 8):
-            theirs["decode"] += _bench(model, 0, DECODE, PROMPT)
-            for made in _generations(generate(level="off", iterations=REPETITIONS)):
-                ours["prefill"].append(PROMPT * 1e9 / made["prefill_ns"])
-                ours["decode"].append(DECODE * 1e9 / made["decode_ns"])
-            theirs["prefill"] += _bench(model, PROMPT, 0, 0)
-        rows = [_rate_row(phase, ours[phase], theirs[phase]) for phase in ours]
-        rows += coverage_rows([generate(iterations=3) for _ in range(1 if quick else 5)])
+        generate(prompt=1, decode=1, iterations=1, level="off")  # Builds the runner, pushes the files.
+        rows = [_rate_row(phase, generate, model) for phase in WORKLOADS]
+        rows += coverage_rows(
+            [generate(prompt=64, decode=12, iterations=1) for _ in range(1 if quick else 5)]
+        )
         return rows if quick else [*rows, _host_memory(lab.folder)]
 
 
-def _generations(result: Result) -> list[dict[str, Any]]:
+def _rate_row(phase: str, generate: Callable[..., Result], model: Path) -> Row:
+    """Both run at once on one core, so they share its noise. Only the time in which both ran counts."""
+    prompt, decode, repetitions = WORKLOADS[phase]
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [max(cores)])
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            counts = (prompt, 0) if phase == "prefill" else (0, decode)
+            bench = pool.submit(_bench, model, *counts, repetitions * 4 // 3)
+            result = generate(prompt=prompt, decode=decode, iterations=repetitions, level="off")
+    finally:
+        os.sched_setaffinity(0, cores)
     spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
     records = map(json.loads, spool.read_text().splitlines())
-    return [record for record in records if (record["kind"], record.get("phase")) == ("generation", "timed")]
+    made = [one for one in records if (one["kind"], one.get("phase")) == ("generation", "timed")]
+    wholes_ns = [one["prefill_ns"] + one["decode_ns"] for one in made]
+    ours = _spans(result.finished_at.timestamp(), wholes_ns, [one[f"{phase}_ns"] for one in made])
+    sides = ours, bench.result()
+    began = max(side[-1][0] for side in sides) + _EDGE_S
+    ended = min(side[0][1] for side in sides) - _EDGE_S
+    own, other = ([ns for start, end, ns in side if began <= start and end <= ended] for side in sides)
+    name = f"{phase} rate, against `llama-bench`"
+    if not (own and other):
+        return Row(
+            name, "not measured", "within 3%", detail="The model is too quick for their runs to overlap."
+        )
+    ratio = statistics.mean(other) / statistics.mean(own)
+    detail = f"{len(own)} and {len(other)} repetitions in the same {ended - began:.0f} s"
+    return Row(name, f"{ratio:.3f}×", "within 3%", abs(ratio - 1) <= 0.03, detail)
 
 
-def _rate_row(phase: str, ours: list[float], theirs: list[float]) -> Row:
-    """A shared machine only ever slows a repetition, so each program's fastest tenth stands for it."""
-    own, other = (statistics.quantiles(rates, n=10)[-1] for rates in (ours, theirs))
-    return Row(
-        f"{phase} rate, against `llama-bench`",
-        f"{own / other:.3f}×",
-        "within 3%",
-        abs(own / other - 1) <= 0.03,
-        f"{own:.1f} tokens/s on one thread, the 90th percentile of {len(ours)} repetitions; "
-        f"by their medians {statistics.median(ours) / statistics.median(theirs):.3f}×",
-    )
+def _spans(ended: float, wholes_ns: list[int], timed_ns: list[int]) -> list[tuple[float, float, int]]:
+    """When each repetition began and ended, and what was timed of it. The last comes first."""
+    marks = [ended - ns / 1e9 for ns in accumulate(reversed(wholes_ns), initial=0)]
+    return list(zip(marks[1:], marks, reversed(timed_ns), strict=False))
 
 
-def _bench(model: Path, prompt: int, decode: int, depth: int) -> list[float]:
-    counts = ["-p", str(prompt), "-n", str(decode), "-d", str(depth), "-t", "1", "-r", str(REPETITIONS)]
+def _bench(model: Path, prompt: int, decode: int, repetitions: int) -> list[tuple[float, float, int]]:
+    counts = ["-p", str(prompt), "-n", str(decode), "-t", "1", "-r", str(repetitions)]
     # Its default for flash attention has not always been the library's.
     command = [llama_cpp() / "bin/llama-bench", "-m", model, "-o", "jsonl", "-fa", "1", *counts]
-    done = subprocess.run(command, capture_output=True, check=True)
-    return json.loads(done.stdout)["samples_ts"]
+    # In a session of its own, as the runner is, so that Linux gives them equal shares.
+    done = subprocess.run(command, capture_output=True, check=True, start_new_session=True)
+    samples_ns = json.loads(done.stdout)["samples_ns"]
+    return _spans(time.time(), samples_ns, samples_ns)
 
 
 def _seeded_model(path: Path) -> Path:
