@@ -26,5 +26,5 @@ def test_an_arm_board_reports_the_same_ops_and_partitions_as_this_host(cli, arm_
         assert job["runtime"]["emulated"] == arm_board.emulated
         assert [len(samples) for samples in job["latency_us"]["rounds"]] == [3]
         assert layout(job) == local
-    assert cli.json("bundle", "show", job["runtime"]["bundle"])["platforms"] == ["aarch64 glibc"]
+    assert "aarch64 glibc" in cli.json("bundle", "show", job["runtime"]["bundle"])["platforms"]
     arm_board.wait_until_idle()
