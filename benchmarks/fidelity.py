@@ -12,7 +12,10 @@ from benchmarks.rows import Row, main
 from opfarm.analysis.latency import ratio_interval
 from tests import networks
 
-_ROWS, _COLUMNS, _WARMUP, _ITERATIONS = 96, 1024, 20, 600
+_ROWS, _COLUMNS = 1024, 256
+"""The weights fit a core's own cache. In a shared one, a virtual machine's neighbours would be timed."""
+_WARMUP, _ITERATIONS = 20, 1000
+"""Over a second, so that conditions are sampled beside the runner."""
 
 
 def run(quick: bool) -> list[Row]:
@@ -45,7 +48,10 @@ def run(quick: bool) -> list[Row]:
             return statistics.median(map(int, times.split())) / 1000
 
         ways = {"native": partial(reported, "native"), "bare": bare, "python": partial(reported, "python")}
-        turns = [{name: way() for name, way in ways.items()} for _ in range(5 if quick else 40)]
+        turns = [
+            {name: ways[name]() for name in (reversed(ways) if turn % 2 else ways)}
+            for turn in range(6 if quick else 60)
+        ]
     bare_us = [turn["bare"] for turn in turns]
     return [_row(runner, bare_us, [turn[runner] for turn in turns]) for runner in ("native", "python")]
 
