@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rig import rig
+from benchmarks.rig import in_turns, rig
 from benchmarks.rows import Row, main
 from opfarm.analysis.latency import ratio_interval
 from tests import networks
@@ -48,12 +48,8 @@ def run(quick: bool) -> list[Row]:
             return statistics.median(map(int, times.split())) / 1000
 
         ways = {"native": partial(reported, "native"), "bare": bare, "python": partial(reported, "python")}
-        turns = [
-            {name: ways[name]() for name in (reversed(ways) if turn % 2 else ways)}
-            for turn in range(6 if quick else 60)
-        ]
-    bare_us = [turn["bare"] for turn in turns]
-    return [_row(runner, bare_us, [turn[runner] for turn in turns]) for runner in ("native", "python")]
+        times_us = in_turns(6 if quick else 60, ways)
+    return [_row(runner, times_us["bare"], times_us[runner]) for runner in ("native", "python")]
 
 
 def _row(runner: str, bare_us: list[float], reported_us: list[float]) -> Row:

@@ -98,6 +98,15 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def in_turns(trials: int, measures: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+    """Each one's values, taken in ABBA order, so that drift hits all alike and none is always first."""
+    values: dict[str, list[float]] = {name: [] for name in measures}
+    for trial in range(trials):
+        for name in list(measures)[:: -1 if trial % 2 else 1]:
+            values[name].append(measures[name]())
+    return values
+
+
 def side_by_side(trials: int, measures: Mapping[str, Callable[[], float]]) -> dict[str, float]:
     """The median of each, taken in turns so that drift hits all alike, after one turn that is not counted."""
     turns = [{name: measure() for name, measure in measures.items()} for _ in range(trials + 1)]
