@@ -1,27 +1,32 @@
 """opfarm's llama.cpp runner beside `llama-bench`. Give a GGUF file, or else a seeded model is made."""
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.language import coverage_rows
-from benchmarks.rig import in_turns, rig
+from benchmarks.rig import rig
 from benchmarks.rows import Row, main
 from opfarm import Result
 from opfarm.analysis.latency import ratio_interval
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
-_WORKLOADS = {"prefill": (64, 1), "decode": (1, 4)}
-"""The prompt and the decode steps."""
-_REPETITIONS = 2
+WORKLOADS = {"prefill": (64, 1, 18), "decode": (1, 4, 18)}
+"""The prompt, the decode steps, and how often they are repeated."""
+_EDGE_S = 1
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -39,12 +44,14 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
             "bundle": "llama",
             "threads": 1,
             "rounds": 1,
-            "warmup": 1,
+            "warmup": 0,
             "check_outputs": False,
         }
         generate = partial(lab.farm.run, model, options={"flash_attn": "on"}, **asked)
         generate(prompt=1, decode=1, iterations=1, level="off")  # Builds the runner, pushes the files.
-        rows = [_rate_row(phase, generate, model, 6 if quick else 120) for phase in _WORKLOADS]
+        # The runner reads a copy too. Just after a converter has written a file, that one runs 2% slower.
+        copy = shutil.copyfile(model, lab.folder / "copy.gguf")
+        rows = [_rate_row(phase, generate, copy, 3 if quick else 8) for phase in WORKLOADS]
         rows += coverage_rows(
             [generate(prompt=64, decode=12, iterations=1) for _ in range(1 if quick else 5)]
         )
@@ -52,32 +59,55 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
 
 
 def _rate_row(phase: str, generate: Callable[..., Result], model: Path, pairs: int) -> Row:
-    """Short fresh processes in ABBA order: this machine's speed changes from one second to the next."""
-    prompt, decode = _WORKLOADS[phase]
-
-    def reported() -> float:
-        made = generate(prompt=prompt, decode=decode, iterations=_REPETITIONS, level="off").generation
-        return getattr(made, f"{phase}_tokens_per_s").median
-
-    counts = (prompt, 0) if phase == "prefill" else (0, decode)
-    rates = in_turns(pairs, {"ours": reported, "theirs": partial(_bench, model, *counts)})
-    ratio = ratio_interval(rates["theirs"], rates["ours"])
-    return Row(
-        f"{phase} rate, against `llama-bench`",
-        f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})",
-        "within 3%",
-        abs(ratio.value - 1) <= 0.03,
-        f"{pairs} pairs of processes, {statistics.median(rates['ours']):,.1f} tokens/s on one thread",
-    )
+    name = f"{phase} rate, against `llama-bench`"
+    times_ns = [_at_once(phase, generate, model) for _ in range(pairs)]
+    if not all(own and other for own, other in times_ns):
+        return Row(
+            name, "not measured", "within 3%", detail="The model is too quick for their runs to overlap."
+        )
+    ours, theirs = ([statistics.mean(each) for each in side] for side in zip(*times_ns, strict=True))
+    ratio = ratio_interval(ours, theirs)
+    measured = f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})"
+    return Row(name, measured, "within 3%", abs(ratio.value - 1) <= 0.03, f"{pairs} pairs of processes")
 
 
-def _bench(model: Path, prompt: int, decode: int) -> float:
-    """Its median rate, since that is what opfarm reports."""
-    counts = ["-p", str(prompt), "-n", str(decode), "-t", "1", "-r", str(_REPETITIONS)]
+def _at_once(phase: str, generate: Callable[..., Result], model: Path) -> list[list[int]]:
+    """Both run at once on one core, so they share its noise. Only the time in which both ran counts."""
+    prompt, decode, repetitions = WORKLOADS[phase]
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [max(cores)])
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            counts = (prompt, 0) if phase == "prefill" else (0, decode)
+            bench = pool.submit(_bench, model, *counts, repetitions * 4 // 3)
+            result = generate(prompt=prompt, decode=decode, iterations=repetitions, level="off")
+    finally:
+        os.sched_setaffinity(0, cores)
+    spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
+    records = map(json.loads, spool.read_text().splitlines())
+    made = [one for one in records if (one["kind"], one.get("phase")) == ("generation", "timed")]
+    wholes_ns = [one["prefill_ns"] + one["decode_ns"] for one in made]
+    ours = _spans(result.finished_at.timestamp(), wholes_ns, [one[f"{phase}_ns"] for one in made])
+    sides = ours, bench.result()
+    began = max(side[-1][0] for side in sides) + _EDGE_S
+    ended = min(side[0][1] for side in sides) - _EDGE_S
+    return [[ns for start, end, ns in side if began <= start and end <= ended] for side in sides]
+
+
+def _spans(ended: float, wholes_ns: list[int], timed_ns: list[int]) -> list[tuple[float, float, int]]:
+    """When each repetition began and ended, and what was timed of it. The last comes first."""
+    marks = [ended - ns / 1e9 for ns in accumulate(reversed(wholes_ns), initial=0)]
+    return list(zip(marks[1:], marks, reversed(timed_ns), strict=False))
+
+
+def _bench(model: Path, prompt: int, decode: int, repetitions: int) -> list[tuple[float, float, int]]:
+    counts = ["-p", str(prompt), "-n", str(decode), "-t", "1", "-r", str(repetitions)]
     # Its default for flash attention has not always been the library's.
     command = [llama_cpp() / "bin/llama-bench", "-m", model, "-o", "jsonl", "-fa", "1", *counts]
-    done = subprocess.run(command, capture_output=True, check=True)
-    return statistics.median(json.loads(done.stdout)["samples_ts"])
+    # In a session of its own, as the runner is, so that Linux gives them equal shares.
+    done = subprocess.run(command, capture_output=True, check=True, start_new_session=True)
+    samples_ns = json.loads(done.stdout)["samples_ns"]
+    return _spans(time.time(), samples_ns, samples_ns)
 
 
 def _seeded_model(path: Path) -> Path:
