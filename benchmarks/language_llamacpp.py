@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +22,9 @@ from opfarm.analysis.latency import ratio_interval
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
-WORKLOADS = {"prefill": (64, 1, 18), "decode": (1, 4, 18)}
-"""The prompt, the decode steps, and how often they are repeated."""
-_EDGE_S = 1
+_WORKLOADS = {"prefill": (64, 1), "decode": (1, 4)}
+"""The prompt and the decode steps."""
+_REPETITIONS = 14
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -49,9 +47,9 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
         }
         generate = partial(lab.farm.run, model, options={"flash_attn": "on"}, **asked)
         generate(prompt=1, decode=1, iterations=1, level="off")  # Builds the runner, pushes the files.
-        # The runner reads a copy too. Just after a converter has written a file, that one runs 2% slower.
-        copy = shutil.copyfile(model, lab.folder / "copy.gguf")
-        rows = [_rate_row(phase, generate, copy, 3 if quick else 8) for phase in WORKLOADS]
+        # The runner's own copy: where a file lies in memory changes its rates by several percent.
+        (copy,) = lab.folder.glob("home/device/cache/*/*.gguf")
+        rows = [_rate_row(phase, generate, copy, 3 if quick else 8) for phase in _WORKLOADS]
         rows += coverage_rows(
             [generate(prompt=64, decode=12, iterations=1) for _ in range(1 if quick else 5)]
         )
@@ -60,54 +58,55 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
 
 def _rate_row(phase: str, generate: Callable[..., Result], model: Path, pairs: int) -> Row:
     name = f"{phase} rate, against `llama-bench`"
-    times_ns = [_at_once(phase, generate, model) for _ in range(pairs)]
-    if not all(own and other for own, other in times_ns):
+    ratios = [_ratios_at_once(phase, generate, model) for _ in range(pairs)]
+    if not all(ratios):
         return Row(
             name, "not measured", "within 3%", detail="The model is too quick for their runs to overlap."
         )
-    ours, theirs = ([statistics.mean(each) for each in side] for side in zip(*times_ns, strict=True))
-    ratio = ratio_interval(ours, theirs)
+    ratio = ratio_interval([1] * pairs, [statistics.median(each) for each in ratios])
     measured = f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})"
     return Row(name, measured, "within 3%", abs(ratio.value - 1) <= 0.03, f"{pairs} pairs of processes")
 
 
-def _at_once(phase: str, generate: Callable[..., Result], model: Path) -> list[list[int]]:
-    """Both run at once on one core, so they share its noise. Only the time in which both ran counts."""
-    prompt, decode, repetitions = WORKLOADS[phase]
+def _ratios_at_once(phase: str, generate: Callable[..., Result], model: Path) -> list[float]:
+    """Both run on one core, so they share its noise. Our rates are set against theirs of the moment."""
+    prompt, decode = _WORKLOADS[phase]
+    # Its decode test has no prompt, and a step on an empty cache is slower than the others.
+    counts = ["-p", prompt, "-n", 0] if phase == "prefill" else ["-p", 0, "-d", prompt, "-n", decode]
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [max(cores)])
     try:
         with ThreadPoolExecutor(1) as pool:
-            counts = (prompt, 0) if phase == "prefill" else (0, decode)
-            bench = pool.submit(_bench, model, *counts, repetitions * 4 // 3)
-            result = generate(prompt=prompt, decode=decode, iterations=repetitions, level="off")
+            bench = pool.submit(_bench, model, counts)
+            result = generate(prompt=prompt, decode=decode, iterations=_REPETITIONS, level="off")
     finally:
         os.sched_setaffinity(0, cores)
     spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
     records = map(json.loads, spool.read_text().splitlines())
     made = [one for one in records if (one["kind"], one.get("phase")) == ("generation", "timed")]
-    wholes_ns = [one["prefill_ns"] + one["decode_ns"] for one in made]
-    ours = _spans(result.finished_at.timestamp(), wholes_ns, [one[f"{phase}_ns"] for one in made])
-    sides = ours, bench.result()
-    began = max(side[-1][0] for side in sides) + _EDGE_S
-    ended = min(side[0][1] for side in sides) - _EDGE_S
-    return [[ns for start, end, ns in side if began <= start and end <= ended] for side in sides]
+    ours = _middles(result.finished_at.timestamp(), [one["prefill_ns"] + one["decode_ns"] for one in made])
+    theirs, theirs_ns = bench.result()
+    return [
+        float(np.interp(moment, theirs, theirs_ns)) / one[f"{phase}_ns"]
+        for moment, one in zip(ours[1:-1], made[1:-1], strict=True)
+        if theirs[1] <= moment <= theirs[-2]
+    ]
 
 
-def _spans(ended: float, wholes_ns: list[int], timed_ns: list[int]) -> list[tuple[float, float, int]]:
-    """When each repetition began and ended, and what was timed of it. The last comes first."""
-    marks = [ended - ns / 1e9 for ns in accumulate(reversed(wholes_ns), initial=0)]
-    return list(zip(marks[1:], marks, reversed(timed_ns), strict=False))
+def _middles(ended: float, times_ns: list[int]) -> np.ndarray:
+    """When each of some back-to-back repetitions was half done."""
+    times_s = np.array(times_ns) / 1e9
+    return ended - times_s.sum() + times_s.cumsum() - times_s / 2
 
 
-def _bench(model: Path, prompt: int, decode: int, repetitions: int) -> list[tuple[float, float, int]]:
-    counts = ["-p", str(prompt), "-n", str(decode), "-t", "1", "-r", str(repetitions)]
+def _bench(model: Path, counts: list[object]) -> tuple[np.ndarray, list[int]]:
     # Its default for flash attention has not always been the library's.
-    command = [llama_cpp() / "bin/llama-bench", "-m", model, "-o", "jsonl", "-fa", "1", *counts]
+    words = ["-m", model, "-o", "jsonl", "-fa", 1, "-t", 1, "-r", _REPETITIONS * 3 // 2, *counts]
+    command = [llama_cpp() / "bin/llama-bench", *map(str, words)]
     # In a session of its own, as the runner is, so that Linux gives them equal shares.
     done = subprocess.run(command, capture_output=True, check=True, start_new_session=True)
     samples_ns = json.loads(done.stdout)["samples_ns"]
-    return _spans(time.time(), samples_ns, samples_ns)
+    return _middles(time.time(), samples_ns), samples_ns
 
 
 def _seeded_model(path: Path) -> Path:
