@@ -19,12 +19,14 @@ from benchmarks.rig import rig
 from benchmarks.rows import Row, main
 from opfarm import Result
 from opfarm.analysis.latency import ratio_interval
+from opfarm.analysis.steadiness import MIN_SAMPLES
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
 _WORKLOADS = {"prefill": (64, 1), "decode": (1, 4)}
 """The prompt and the decode steps."""
-_REPETITIONS = 14
+_REPETITIONS = MIN_SAMPLES - 1
+"""Too few to show a drift, so that the round is not run again and the job ends with it."""
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -51,7 +53,7 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
         (copy,) = lab.folder.glob("home/device/cache/*/*.gguf")
         rows = [_rate_row(phase, generate, copy, 3 if quick else 8) for phase in _WORKLOADS]
         rows += coverage_rows(
-            [generate(prompt=64, decode=12, iterations=1) for _ in range(1 if quick else 5)]
+            [generate(prompt=64, decode=12, iterations=1) for _ in range(1 if quick else 25)]
         )
         return rows if quick else [*rows, _host_memory(lab.folder)]
 
@@ -81,6 +83,7 @@ def _ratios_at_once(phase: str, generate: Callable[..., Result], model: Path) ->
             result = generate(prompt=prompt, decode=decode, iterations=_REPETITIONS, level="off")
     finally:
         os.sched_setaffinity(0, cores)
+    assert len(result.rounds) == 1
     spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
     records = map(json.loads, spool.read_text().splitlines())
     made = [one for one in records if (one["kind"], one.get("phase")) == ("generation", "timed")]
@@ -101,7 +104,7 @@ def _middles(ended: float, times_ns: list[int]) -> np.ndarray:
 
 def _bench(model: Path, counts: list[object]) -> tuple[np.ndarray, list[int]]:
     # Its default for flash attention has not always been the library's.
-    words = ["-m", model, "-o", "jsonl", "-fa", 1, "-t", 1, "-r", _REPETITIONS * 3 // 2, *counts]
+    words = ["-m", model, "-o", "jsonl", "-fa", 1, "-t", 1, "-r", _REPETITIONS * 7 // 4, *counts]
     command = [llama_cpp() / "bin/llama-bench", *map(str, words)]
     # In a session of its own, as the runner is, so that Linux gives them equal shares.
     done = subprocess.run(command, capture_output=True, check=True, start_new_session=True)
