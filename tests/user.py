@@ -5,10 +5,12 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import opfarm
@@ -66,6 +68,12 @@ class Cli:
         if (self.home / "run" / "processes.json").exists():
             with opfarm.Farm(self.home) as farm:
                 farm.down()
+        # A round outlives its host. One that a failed test left would take a core from all the others.
+        for noted in self.home.glob("device/attempts/*/control/*/supervisor"):
+            with contextlib.suppress(OSError, ValueError, psutil.Error):
+                supervisor = psutil.Process(int(noted.read_text().partition(":")[0]))
+                if str(self.home / "device") in supervisor.cmdline():
+                    os.killpg(supervisor.pid, signal.SIGKILL)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -39,6 +40,32 @@ def test_however_a_run_is_ended_its_job_is_cancelled_and_its_runner_gone(cli, mo
     assert [job["status"] for job in cli.json("job", "list")] == ["cancelled"]
     assert not runner.is_running() or runner.status() == psutil.STATUS_ZOMBIE
     assert cli.json("status")["devices"]["busy"] == 0
+
+
+SWALLOWING = {
+    "an import": "import swallowing",
+    "a finalizer": "type('Dying', (), {'__del__': lambda _: signal.raise_signal(signal.SIGINT)})()",
+}
+
+
+@pytest.mark.parametrize("place", SWALLOWING)
+def test_ctrl_c_is_not_lost_where_exceptions_are(tmp_path, place):
+    (tmp_path / "swallowing.py").write_text(
+        "import signal\ntry: signal.raise_signal(signal.SIGINT)\nexcept BaseException: pass"
+    )
+    program = f"""
+import signal, time
+from opfarm.cli.signals import interrupt_on_signals
+interrupt_on_signals()
+try:
+    {SWALLOWING[place]}
+    time.sleep(60)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+
+    assert (done.stdout, done.stderr) == ("interrupted\n", "")
 
 
 def test_a_backup_whose_terminal_closes_leaves_no_file(cli, tmp_path):
