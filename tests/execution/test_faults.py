@@ -26,7 +26,7 @@ def test_a_runner_that_crashes_is_named_and_its_logs_are_kept(cli, model, reques
     device = request.getfixturevalue(kind)
     work_dir = cli.add("d", device)["facts"]["work_dir"]
     if kind == "phone":
-        device.shell("echo '12-25 10:00:00.000  1  1 F libc: Fatal signal 11' > /data/logcat.txt")
+        device.shell("echo '12-25 10:00:00.000  1  1 F libc: Fatal signal 11' >> /data/logcat.txt")
     running = cli.start("run", model, "--device", "d", *ENDLESS, "--json")
 
     runner_pid(device, work_dir, "SEGV")
