@@ -12,6 +12,7 @@ import pytest
 from opfarm.bundles.bundle import Bundle, BundleFile
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
+from opfarm.toolchains.compiler import Compiler
 from opfarm.toolchains.runners import Recipe, native_runner
 from opfarm_protocol.facts import DeviceFacts
 from tests.lab.packages import CACHE, debian
@@ -218,3 +219,10 @@ def test_a_cache_that_cannot_be_written_is_named(store, sources, like_host, link
 
     with pytest.raises(InfrastructureError, match="cannot be built in"):
         native_runner(DEMO, EMPTY, like_host, store)
+
+
+def test_asking_a_compiler_for_its_version_leaves_nothing_in_the_users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    assert Compiler(("/bin/sh", "-c", ": >a.o; echo 1.0", "cc")).version() == "1.0\n"
+    assert not list(tmp_path.iterdir())

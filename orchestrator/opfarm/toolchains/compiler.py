@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -62,7 +63,8 @@ class Compiler:
         program = Path(self.command[0])
         key = (self.command, words, program.stat().st_ctime_ns if program.exists() else None)
         if key not in _answers:
-            _answers[key] = self.run(words).stdout
+            with tempfile.TemporaryDirectory() as folder:  # Zig writes an a.o even for its version.
+                _answers[key] = self.run(words, Path(folder)).stdout
         return _answers[key]
 
     def run(self, words: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
