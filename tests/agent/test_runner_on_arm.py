@@ -1,5 +1,7 @@
 """Both ONNX Runtime runners on an aarch64 board, through the command line, with nothing prepared for it."""
 
+import platform
+
 import onnxruntime
 
 from tests.lab.packages import CACHE
@@ -26,5 +28,6 @@ def test_an_arm_board_reports_the_same_ops_and_partitions_as_this_host(cli, arm_
         assert job["runtime"]["emulated"] == arm_board.emulated
         assert [len(samples) for samples in job["latency_us"]["rounds"]] == [3]
         assert layout(job) == local
-    assert "aarch64 glibc" in cli.json("bundle", "show", job["runtime"]["bundle"])["platforms"]
+    platforms = cli.json("bundle", "show", job["runtime"]["bundle"])["platforms"]
+    assert platforms == sorted({"aarch64 glibc", f"{platform.machine()} glibc"})
     arm_board.wait_until_idle()
