@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import update
 
+from benchmarks.language_decoders import save_decoder
 from opfarm import Farm
 from opfarm.access.tokens import create_token
 from opfarm.fleet import reservations
@@ -136,6 +137,25 @@ def test_the_form_shows_what_a_model_needs_and_is_as_it_was_left_after_a_job(vis
     page.go_back()
     for label, value in {"Device": "rb3", "Backend": "xnnpack", "Dimension batch": "4"}.items():
         expect(page.get_by_label(label)).to_have_value(value)
+
+
+def test_the_form_queues_a_generation_with_its_exporters_settings(visit, nights, tmp_path):
+    export = save_decoder(tmp_path, "genai")
+    workload = {"prompt": 9, "decode": 4, "depth": 16}
+    page = visit("/submit")
+
+    page.get_by_label("Model (").set_input_files(export / "model.onnx")
+    expect(page.locator("#weights li")).to_have_text(["○ genai_config.json: not chosen yet"])
+    page.get_by_label("Or a folder").set_input_files(export)
+    page.get_by_label("Device").fill("rb3")
+    page.get_by_text("More options").click()
+    for name, tokens in workload.items():
+        page.locator(f"[name={name}]").fill(str(tokens))
+    press(page, "Submit")
+
+    spec = submitted_spec(page)
+    assert {name: spec[name] for name in workload} == workload
+    assert [file["name"] for file in spec["model"]["files"]] == ["model.onnx", "genai_config.json"]
 
 
 def test_a_model_that_was_exported_again_is_never_profiled_as_it_was(visit, tab, nights, tmp_path):
