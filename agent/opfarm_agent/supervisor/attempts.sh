@@ -1,6 +1,7 @@
 # Opens, fences and ends attempts.
 
 SUPERSEDED=90
+ASSUMED_WRONGLY=92
 ABANDONED_AFTER_S=86400
 
 stop_attempt() { # ATTEMPT_FOLDER
@@ -83,6 +84,14 @@ op_open() { # Prints the boot, by which the host tells whether what it knows of 
     echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
     overwrite "$work/fences/$scope" "$token" || exit 1
     echo "$boot"
+}
+
+# Saves the host a call: it goes on to the operation only if an earlier one answers as the host expects.
+op_assuming() { # ANSWER 'EARLIER_OPERATION ARGUMENT...' OPERATION [ARGUMENT...]
+    [ "$(op_$2)" = "$1" ] || exit $ASSUMED_WRONGLY
+    operation=$3
+    shift 3
+    "op_$operation" "$@"
 }
 
 op_close() {

@@ -12,9 +12,10 @@ is_pinned() { # TREE
     [ -e "$1" ]
 }
 
-print_free() {
-    df -Pk "$work" 2>/dev/null | { read -r _ && read -r line && say "df $line"; }
-    return 0
+read_room() { # Sets $room to the last line of df
+    room=$(exec df -Pk "$work" 2>/dev/null)
+    room="df ${room##*"
+"}"
 }
 
 op_pin() { # USE_NUMBER TREE...: holds the trees, and prints those that are cached
@@ -44,7 +45,8 @@ op_inventory() { # What the host needs to make room
         is_pinned "${tree##*/}" && state=pinned
         echo "tree ${tree##*/} ${size:-0} ${used:-0} $state"
     done
-    print_free
+    read_room
+    say "$room"
 }
 
 op_evict() { # TREE...

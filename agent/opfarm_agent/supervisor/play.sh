@@ -5,17 +5,20 @@ INLINE_FILES=8
 
 # Each round starts once the last has exited with 0 and has been printed. LINES are those of the first one's spool
 # that the host has: it is then only followed, since after a reboot the device may have forgotten its launch.
-op_play() { # MARK LINES ROUNDS TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
-    section=$1 heard=$2 names=$3
-    shift 3
-    for name in $names; do
-        verdict=launched
-        [ "$heard" -gt 0 ] || verdict=$(op_launch "$name" "$@") || exit
-        [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
-        more=yes
-        [ "$name" != "${names##* }" ] || more=''
-        op_follow "$section" "$name" "$heard" $more && exited_well || return 0
-        heard=0
+op_play() { # MARK LINES [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...
+    section=$1 heard=$2
+    shift 2
+    while [ $# -gt 0 ]; do
+        for name in $1; do
+            verdict=launched
+            [ "$heard" -gt 0 ] || launch "$name" "$2" "$3" "$4" "$5" "$6"
+            [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
+            more=yes
+            [ "$name" != "${1##* }" ] || [ $# -gt 6 ] || more=''
+            op_follow "$section" "$name" "$heard" $more && exited_well || return 0
+            heard=0
+        done
+        shift $(($# < 6 ? $# : 6))
     done
 }
 
@@ -26,7 +29,7 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: fails if the files cannot be lis
     echo "$section round $2"
     print_spool "$mine/rounds/$2/records.jsonl" "$3"
     # If the disk is full, the launch of the next round will show it.
-    { [ -n "$4" ] && exited_well; } || room=$(print_free)
+    { [ -n "$4" ] && exited_well; } || read_room
     print_aftermath "$2" || return 1
     if [ -s "$control/survey" ]; then echo "$section survey" && cat "$control/survey"; fi
     for side in "$mine/rounds/$2"+*; do

@@ -25,7 +25,10 @@ list_processes() { # Prints "PID PARENT" for each
 }
 
 # From a subshell, because qemu-user makes up the /proc entry of the process that asks.
-own_stamp() { (inspect $$ && echo "$stamp"); }
+own_stamp() { (inspect $own_pid && echo "$stamp"); }
+
+# For a subshell, whose $$ is its parent's.
+find_own_pid() { { read -r own_pid _ </proc/self/stat; } 2>/dev/null || own_pid=$(exec sh -c 'echo $PPID'); }
 
 lives() { inspect "${1%%:*}" && [ "$stamp" = "$1" ]; }
 

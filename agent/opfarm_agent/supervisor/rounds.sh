@@ -2,23 +2,23 @@
 
 PROTOCOL=1
 
-again() { # OPERATION [ARGUMENT...]: becomes this script, in a session of its own if $detach is set
-    exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" "$@"
-}
-
-# Prints "launched", "busy" or "unready". Launching a round twice runs it once.
-op_launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
-    trap '' HUP PIPE
+# Sets $verdict to "launched", "busy" or "unready". Launching a round twice runs it once.
+launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
     detach=''
     has setsid && detach=setsid
     # The supervisor closes its output once it has decided, which ends this wait.
-    verdict=$(again supervise "$@" </dev/null 2>&1 &)
+    verdict=$(
+        trap '' HUP PIPE
+        exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@" </dev/null 2>&1 &
+    )
     case $verdict in
-    launched | busy | unready) echo "$verdict" ;;
+    launched | busy | unready) ;;
     superseded) exit $SUPERSEDED ;;
     *) fail "$verdict" ;;
     esac
 }
+
+op_launch() { launch "$@" && echo "$verdict"; }
 
 take_device() {
     device_is_idle || return 1
@@ -42,8 +42,9 @@ record_exit() { # CONTROL_FOLDER CODE
     record 1 "\"kind\":\"exit\",\"code\":$2,\"reason\":\"${reason:-exited}\"$unpinned"
 } 2>/dev/null
 
-op_supervise() { # as op_launch
-    control=$mine/control/$1 round=$mine/rounds/$1 detach=''
+# The round's other processes are subshells, since starting this script anew is slow and would run beside the runner.
+op_supervise() { # as launch
+    control=$mine/control/$1 round=$mine/rounds/$1 companions=''
     enter
     is_newest || { echo superseded && exit; }
     [ -d "$mine" ] || fail "The folder $mine is gone."
@@ -58,21 +59,12 @@ op_supervise() { # as op_launch
     echo launched
     exec >/dev/null 2>&1
 
-    (again watch "$1" "$2") 9>&- &
-    companions=$!
+    [ -z "$4$5" ] || start_companion sampler "$4"
+    start_companion watchdog "$2"
     restore_clocks
-    if [ -n "$4$5" ]; then
-        (again observe "$1" "$4") 9>&- &
-        companions="$companions $!"
-        { [ -z "$5" ] || hold_clocks; sample "$4" cheap; } >>"$round/conditions"
-    fi
+    [ -z "$4$5" ] || { [ -z "$5" ] || hold_clocks; sample "$4" cheap; } >>"$round/conditions"
     count_ticks
-    # mksh closes descriptors on exec unless they are named. The runner keeps the lock if we are killed.
-    if has flock; then
-        sh "$self" "$work" "$scope" "$token" "$attempt" become "$1" 9>&9
-    else
-        sh "$self" "$work" "$scope" "$token" "$attempt" become "$1"
-    fi
+    (become_runner "$1")
     code=$?
     end_sides "$control"
     note_load beside-round $SHORTEST_ROUND_CS
@@ -93,13 +85,13 @@ op_supervise() { # as op_launch
 pin_with_taskset() { # MASK
     why=absent spinner='' tries=0
     while has taskset; do
-        said=$(LC_ALL=C taskset -p "$1" $$ 2>&1 >/dev/null) && why='' && break
+        said=$(LC_ALL=C taskset -p "$1" $own_pid 2>&1 >/dev/null) && why='' && break
         case $said in *"Invalid argument"*) why=unavailable ;; *) why=failed && echo "$said" && break ;; esac
         tries=$((tries + 1))
         [ $tries -le 40 ] || break
         # Qualcomm's core_ctl pauses an idle core, and brings it back for a thread that fills a slower one.
         if [ -z "$spinner" ]; then
-            while kill -0 $$; do :; done 2>/dev/null &
+            while kill -0 $own_pid; do :; done 2>/dev/null &
             spinner=$!
         fi
         sleep 0.05
@@ -108,35 +100,44 @@ pin_with_taskset() { # MASK
     [ -z "$why" ] || { echo "$why" >"$control/unpinned" && return 1; }
 }
 
-op_become() { # ROUND
+# In a subshell. The runner keeps the device lock if the supervisor is killed.
+become_runner() { # ROUND
     control=$mine/control/$1
+    find_own_pid
     own_stamp >"$control/runner" && noted_lives "$control/supervisor" || exit 1
     cd "$mine/rounds/$1" && exec >log.txt 2>&1 || exit 1
     ulimit -c 0
     . "$control/script"
 }
 
+start_companion() { # sampler|watchdog ARGUMENT
+    (
+        exec 9>&-
+        trap 'kill -KILL $!; wait; exit' TERM
+        find_own_pid
+        "be_$1" "$2"
+    ) &
+    companions="$companions $!"
+    inspect $! && echo "$stamp" >"$control/$1"
+}
+
 # A process of its own, so the deadline holds even if the supervisor is killed.
-op_watch() { # ROUND TIMEOUT_S
-    trap 'kill -KILL $!; wait; exit' TERM
-    own_stamp >"$mine/control/$1/watchdog"
-    sleep "$2" &
+be_watchdog() { # TIMEOUT_S
+    sleep "$1" &
     wait $! || exit
-    end_runner "$mine/control/$1" timeout
-    op_observe "$1" ''
+    end_runner "$control" timeout
+    be_sampler ''
 }
 
 # Samples once a second while the round lives. If the supervisor is killed, it restores the clocks instead.
-op_observe() { # ROUND SOURCES
-    trap 'kill -KILL $!; wait; exit' TERM
-    control=$mine/control/$1 taken=0
-    [ "$operation" = watch ] || own_stamp >"$control/sampler"
+be_sampler() { # SOURCES
+    taken=0
     while [ ! -e "$control/exited" ] && round_lives "$control"; do
         sleep 1 &
         wait $!
         taken=$((taken + 1)) cheap=cheap
         [ $((taken % SAMPLES_PER_DUMPSYS)) -ne 0 ] || cheap=''
-        [ -z "$2" ] || sample "$2" $cheap >>"$mine/rounds/$1/conditions"
+        [ -z "$1" ] || sample "$1" $cheap >>"$round/conditions"
     done
     [ -e "$undo" ] || return 0
     enter

@@ -6,7 +6,7 @@
 # POSIX sh for mksh with toybox, BusyBox, dash and macOS. It needs no flock, setsid or /proc, reads no wall
 # clock, and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
 
-self=$0 work=$1 scope=$2 token=$3 attempt=$4 operation=$5
+self=$0 work=$1 scope=$2 token=$3 attempt=$4 operation=$5 own_pid=$$
 shift 5
 mine=$work/attempts/$attempt
 boot=unknown uptime_s=0

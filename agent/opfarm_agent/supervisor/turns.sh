@@ -25,8 +25,7 @@ run_side() {
     own=$control+$side round=$mine/rounds/$shared+$side
     export OPFARM_SIDE="$side" OPFARM_TURNS="$own/turns"
     record_hello
-    # mksh passes on only those descriptors that the command itself names.
-    sh "$self" "$work" "$scope" "$token" "$attempt" become "$shared+$side" 6>&1
+    (become_runner "$shared+$side") 6>&1 # mksh would not pass on a descriptor that `exec` had opened.
     record_exit "$own" $?
     true >"$own/ended"
     echo "$side gone"

@@ -49,7 +49,10 @@ class Supervisor:
         self._assumptions: list[str] = []
 
     def script(self, operation: str, *arguments: object) -> str:
-        return "".join(self._assumptions) + f"exec {self._words(operation, *arguments)}"
+        fence = self._fence
+        who = (self._path, self.work_dir, fence.scope, fence.token, fence.attempt)
+        script = "exec sh " + shlex.join(map(str, (*who, *self._assumptions, operation, *arguments)))
+        return self._if_installed(script, _ASSUMED_WRONGLY) if self._assumptions else script
 
     def call(self, operation: str, *arguments: object, timeout_s: float = 60) -> str:
         return self.shell(self.script(operation, *arguments), timeout_s=timeout_s)
@@ -59,7 +62,7 @@ class Supervisor:
 
     def open(self) -> None:
         """Take the device from any earlier attempt of this farm."""
-        script = f"[ -f {shlex.quote(self._path)} ] || exit {_NOT_INSTALLED}; {self.script('open')}"
+        script = self._if_installed(self.script("open"), _NOT_INSTALLED)
         done = self.link.call(lambda t: t.run(script, timeout_s=60))
         if done.code == _NOT_INSTALLED:
             self.link.call(self._install)
@@ -68,9 +71,11 @@ class Supervisor:
             self.answer(done)
 
     def assume(self, answer: str, operation: str, *arguments: object) -> None:
-        """Do this as part of the next operation, which raises `AssumedWrongly` unless that is its answer."""
-        words = self._words(operation, *arguments)
-        self._assumptions.append(f'[ "$({words})" = {shlex.quote(answer)} ] || exit {_ASSUMED_WRONGLY}\n')
+        """Do this as part of the next operation, which raises `AssumedWrongly` unless that is its answer.
+
+        The device splits the arguments at spaces, so they are only numbers and hashes.
+        """
+        self._assumptions += ["assuming", answer, " ".join(map(str, (operation, *arguments)))]
 
     @property
     def is_assuming(self) -> bool:
@@ -85,10 +90,8 @@ class Supervisor:
         with suppress(AssumedWrongly):
             self.answer(self.link.once(lambda t: t.run(self.script(operation), timeout_s=30)))
 
-    def _words(self, operation: str, *arguments: object) -> str:
-        fence = self._fence
-        words = (self._path, self.work_dir, fence.scope, fence.token, fence.attempt, operation, *arguments)
-        return "sh " + shlex.join(map(str, words))
+    def _if_installed(self, script: str, else_code: int) -> str:
+        return f"[ -f {shlex.quote(self._path)} ] || exit {else_code}; {script}"
 
     def _install(self, transport: Transport) -> None:
         incoming = f"{self._path}.{self._fence.attempt}"
