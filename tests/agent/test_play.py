@@ -47,6 +47,23 @@ def test_rounds_follow_each_other_until_one_fails_and_none_runs_twice(attempt):
     assert played[-1].listing().free_bytes > 0
 
 
+@pytest.mark.parametrize(("ending", "order"), [("true", ["a", "b", "last"]), ("false", ["a"])])
+def test_rounds_of_another_script_follow_only_a_success(attempt, ending, order):
+    alike = ["a b", 300, f'echo "${{PWD##*/}}" >>../order; {ending}', "", "", ""]
+
+    attempt("play", "@@", 0, *alike, "c", 300, "echo last >>../order", "", "", "")
+
+    assert attempt.read("attempts/a1/rounds/order").split() == order
+
+
+def test_nothing_is_launched_on_a_wrong_assumption(attempt):
+    opened = ["assuming", attempt("open"), "open"]
+
+    assert attempt.run(*opened, "assuming", "tree", "pin 1 tree", "launch", "r", 5, "true").returncode == 92
+    assert attempt.device.shell(f"ls {attempt.work}/attempts/a1/rounds") == ""
+    assert attempt(*opened, "assuming", "", "pin 1 tree", "launch", "r", 5, "true") == "launched"
+
+
 def test_a_round_that_the_host_has_heard_of_is_never_launched_again(attempt):
     (played,) = attempt.play("a b", "echo ran >../../ran", lines=1).rounds
 

@@ -7,9 +7,9 @@ from unittest import mock
 import pytest
 
 from opfarm.errors import DatabaseFailure
-from opfarm.execution import connections, pacing
+from opfarm.execution import connections, held_device, pacing
 from opfarm.execution.connections import Connections
-from opfarm.execution.held_device import AttemptDevice
+from opfarm.execution.round_files import RoundFiles
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
 from opfarm.transports.shell import ShellTransport
@@ -65,14 +65,21 @@ def test_a_queue_logs_in_once_and_its_files_go_with_the_next_job_or_the_worker(w
     worker.board.wait_until_idle()
 
 
-def test_a_job_like_the_last_calls_for_its_first_round_for_the_rest_and_to_profile(worker, monkeypatch):
+def test_a_job_like_the_last_calls_for_its_first_round_and_then_for_all_the_rest(worker, monkeypatch):
     worker.logins_for_a_job()
 
     monkeypatch.setattr(pacing, "_SERIES_S", 600)
     with mock.patch.object(ShellTransport, "_call", autospec=True, side_effect=ShellTransport._call) as call:
         worker.logins_for_a_job("--rounds", 5, "--level", "basic")
 
-    assert call.call_count == 3
+    assert call.call_count == 2
+
+
+def test_a_queue_chooses_its_native_runner_once(worker):
+    with mock.patch.object(held_device, "native_runner", side_effect=held_device.native_runner) as choose:
+        assert [worker.logins_for_a_job("--runner", "native") for _ in range(2)] == [1, 0]
+
+    assert choose.call_count == 1
 
 
 def test_files_that_have_left_the_cache_since_the_last_job_are_pushed_again(worker):
@@ -85,7 +92,7 @@ def test_files_that_have_left_the_cache_since_the_last_job_are_pushed_again(work
 
 def test_an_outage_of_the_database_leaves_the_rounds_on_the_device_for_the_attempt_to_go_on(worker):
     """The round has run, but is not in the journal yet."""
-    collect, spools = AttemptDevice._collect, []
+    collect, spools = RoundFiles.collect, []
 
     def collect_after_an_outage(*arguments):
         spools.append(worker.board.shell(f"cat '{worker.work_dir}'/attempts/*/rounds/round-1/records.jsonl"))
@@ -93,7 +100,7 @@ def test_an_outage_of_the_database_leaves_the_rounds_on_the_device_for_the_attem
             raise DatabaseFailure("It is away.")
         return collect(*arguments)
 
-    with mock.patch.object(AttemptDevice, "_collect", collect_after_an_outage):
+    with mock.patch.object(RoundFiles, "collect", collect_after_an_outage):
         worker.logins_for_a_job()
 
     assert spools[0] == spools[1]

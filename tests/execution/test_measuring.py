@@ -5,7 +5,10 @@ import signal
 
 import pytest
 
-from opfarm.execution import turns
+from opfarm.execution import held_device, pacing, turns
+from opfarm.execution.round_failure import out_of_time
+from opfarm.execution.supervisor import runner_script
+from opfarm.scheduling.attempt_lease import AttemptLease
 from opfarm.scheduling.queue import Ticket, enqueue
 from opfarm.scheduling.request import RunRequest, build_spec
 from opfarm.store.database import Store
@@ -143,6 +146,48 @@ def test_rounds_that_were_sent_ahead_stop_for_heat_and_each_is_told_its_own_cond
     rounds = cli.json("job", "show", job)["rounds"]
     assert [(r["flags"], r["waited_s"] > 0) for r in rounds] == [([], n == 3) for n in range(5)]
     assert [(r["temperature_c"], r["battery_percent"]) for r in rounds[3:]] == [(45, 80)] * 2
+
+
+@pytest.fixture
+def before_each_runner(monkeypatch):
+    """Runs some sh in each round's folder first. All rounds that are certain go in one call."""
+    monkeypatch.setattr(pacing, "_SERIES_S", 600)
+    return lambda words: monkeypatch.setattr(
+        held_device, "runner_script", lambda *given: f"{words}\n{runner_script(*given)}"
+    )
+
+
+def test_a_round_that_is_run_again_follows_the_profiled_pass_which_runs_once(
+    cli, add, model, local_device, tmp_path, before_each_runner
+):
+    add(local_device, {"bin/dumpsys": sensors.dumpsys("round-3")})
+    before_each_runner(f'echo "${{PWD##*/}}" >>{tmp_path}/order')
+
+    result = cli.json("run", model, "--device", "d", *QUICK, "--rounds", 3)
+
+    assert (tmp_path / "order").read_text().split() == ["round-1", "round-2", "round-3", "profile", "round-4"]
+    assert [done["counted"] for done in result["rounds"]] == [True, True, False, True]
+    assert {op["name"]: op["type"] for op in result["ops"]} == networks.CLASSIFIER_OPS
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("exit 3", "runtime"), ("exec sleep 300", "timeout")])
+def test_rounds_keep_their_files_if_the_profiled_pass_behind_them_fails_or_is_interrupted(
+    cli, add, model, local_device, before_each_runner, monkeypatch, fault, kind
+):
+    def check(lease):
+        if kind == "timeout" and lease._progress == "profile: loading":
+            raise out_of_time()
+
+    add(local_device, sensors.BOARD)
+    before_each_runner(f'[ "${{PWD##*/}}" != profile ] || {fault}')
+    monkeypatch.setattr(AttemptLease, "check", check)
+
+    result = cli.json("run", model, "--device", "d", *QUICK, "--rounds", 3, code=1)
+
+    assert result["error"]["kind"] == kind
+    names = [found["name"] for found in result["artifacts"]]
+    assert {"round-2/conditions", "round-3/conditions", "profile/records.jsonl"} <= set(names)
+    assert len(names) == len(set(names))
 
 
 def test_a_device_that_never_cools_answers_with_warnings(cli, add, model, local_device):

@@ -202,22 +202,23 @@ def test_the_warm_up_grows_until_a_round_is_steady_unless_it_was_given():
 
 
 @pytest.mark.parametrize(
-    ("fields", "flags", "cost_s", "last"),
+    ("fields", "flags", "cost_s", "last", "may_end"),
     [
-        ({}, [], 0.5, 5),
-        ({"rounds": 3}, ["throttled"], 0.5, 4),
-        ({"rounds": 1000}, [], 0.01, 17),
-        ({"budget_s": 1.6}, [], 0.5, 3),
-        ({}, [], 2, 3),
-        ({}, ["warming"], 0.5, 2),
-        ({"baseline": spec()}, [], 0.5, 2),
+        ({}, [], 0.5, 5, True),
+        ({"rounds": 3}, ["throttled"], 0.5, 4, True),
+        ({"rounds": 1000}, [], 0.01, 17, False),
+        ({"budget_s": 1.6}, [], 0.5, 3, True),
+        ({}, [], 2, 3, False),
+        ({}, ["warming"], 0.5, 2, False),
+        ({"baseline": spec()}, [], 0.5, 2, False),
     ],
 )
-def test_only_rounds_that_are_certain_and_alike_are_sent_ahead(fields, flags, cost_s, last):
+def test_only_rounds_that_are_certain_and_alike_are_sent_ahead(fields, flags, cost_s, last, may_end):
     first = pacing.RoundSet([RoundInfo(number=1, median_us=100, flags=flags)], cost_s)
 
     assert pacing.certain_rounds(spec(**fields), []) == {"round-1": "turn-1"}
     assert list(pacing.certain_rounds(spec(**fields), [first])) == [f"round-{n}" for n in range(2, last + 1)]
+    assert pacing.may_end_with(last - 1, spec(**fields), [first]) is may_end
 
 
 def test_clusters_are_named_by_their_top_clock():

@@ -40,7 +40,8 @@ def test_a_native_and_a_python_runner_take_turns_and_shared_throttling_discards_
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [("kill -9 $$", "may not fit"), ("unset OPFARM_TURNS", "too old to take turns")]
+    ("fault", "reason"),
+    [("kill -9 $own_pid", "may not fit"), ("unset OPFARM_TURNS", "too old to take turns")],
 )
 def test_a_side_that_cannot_take_turns_gets_whole_rounds_and_the_result_says_why(
     cli, add, model, local_device, monkeypatch, fault, reason

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from opfarm.execution.held_device import AttemptDevice
+from opfarm.execution.round_files import RoundFiles
 from opfarm.models import demo
 from tests import networks
 from tests.bundles import builds
@@ -42,9 +43,9 @@ def layout(result):
 
 def lose_files(monkeypatch, *endings):
     """Stands in for a QNN build that does not write them."""
-    collect = AttemptDevice._collect
+    collect = RoundFiles.collect
     monkeypatch.setattr(
-        AttemptDevice, "_collect", lambda *a: [f for f in collect(*a) if not f.name.endswith(endings)]
+        RoundFiles, "collect", lambda *a: [f for f in collect(*a) if not f.name.endswith(endings)]
     )
 
 

@@ -14,6 +14,7 @@ from opfarm.execution.context import AttemptContext
 from opfarm.settings import RECONNECT_S
 from opfarm.transports import Endpoint, connect
 from opfarm.transports.base import Transport
+from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ LINGER_S = 3
 FRESH_S = 60
 """How long facts are believed, on one connection to one boot of a device."""
 _CLEAN_UP_S = 10
+Runners = dict[Hashable, FileRef]
+"""The native runners that were found to suit a device, by their recipe and bundle."""
 
 
 class DeviceLink:
@@ -101,6 +104,7 @@ class KeptConnection:
     sensors: Sensors | None
     cached: Collection[str]
     """Trees that the device has."""
+    runners: Runners
     clean_up: str
     """The script that removes the last job's files. A next job removes them itself, as it opens."""
 

@@ -1,18 +1,19 @@
-"""A device held for one attempt: runs rounds on it and brings their files back."""
+"""A device held for one attempt: runs the rounds that a driver asks for, and keeps them in the journal."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import partial
 
-from pydantic import ValidationError
-
+from opfarm.bundles.bundle import Bundle
 from opfarm.errors import DeadlineExceeded, DeviceError, OpfarmError
+from opfarm.execution.connections import Runners
 from opfarm.execution.context import AttemptContext, JobCancelled
 from opfarm.execution.pinning import pinning_failure
-from opfarm.execution.playing import Player, Series, folder_of
+from opfarm.execution.playing import Launch, Player, Series
 from opfarm.execution.round_failure import RoundEnding, explain
+from opfarm.execution.round_files import RoundFiles
 from opfarm.execution.staging import Stager
 from opfarm.execution.supervisor import Supervisor, disk_full, is_full, runner_script, shared_script
 from opfarm.execution.transcript import PlayedRound, RoundListing, Transcript
@@ -20,18 +21,24 @@ from opfarm.runtimes.diagnosis import Signature
 from opfarm.runtimes.rounds import LOG, SPOOL, Command, Purpose, Round
 from opfarm.store import bundles
 from opfarm.store.database import Store
-from opfarm.transports.base import Transport
-from opfarm.units import format_bytes
+from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.records import Failed
 
-MAX_ROUND_BYTES = 32 * 10**9
+
+@dataclass(frozen=True)
+class PlannedRound:
+    name: str
+    purpose: Purpose
+    command: Command
+    pause: str | None = None
 
 
 class _Intercepted(Exception):
-    def __init__(self, command: Command) -> None:
-        self.command = command
+    def __init__(self, planned: PlannedRound) -> None:
+        self.planned = planned
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class AttemptDevice:
         signatures: Sequence[Signature],
         quota_bytes: int,
         *,
+        runners: Runners,
         prefix: str,
         cpus: list[int] | None,
         hold_clocks: bool,
@@ -68,26 +76,35 @@ class AttemptDevice:
         self._store = store
         self._supervisor = supervisor
         self._player = player
-        self._link = supervisor.link
         self._context = context
         self._signatures = signatures
         self._stager = Stager(supervisor, store.files, context, quota_bytes)
-        self._made_on_device: dict[str, str] = {}
-        self._pulled_bytes = 0
-        self._intercepted: str | None = None
+        self._round_files = RoundFiles(supervisor, store.files, context)
+        self._runners = runners
+        self._intercepts: Callable[[str], bool] | None = None
         self._expected: Mapping[str, str] = {}
+        self._closing: PlannedRound | None = None
 
     def stage(self, role: str, files: Sequence[FileRef]) -> str:
         return self._stager.plan(role, files)
 
+    def stage_runner(self, recipe: Recipe, bundle: Bundle) -> str:
+        key = recipe, bundle.model_dump_json()
+        program = self._runners.get(key)
+        if program is None or not self.files.retain(program.sha256):
+            program = native_runner(recipe, bundle, self.facts, self.files, self.progress)
+            self._runners[key] = program
+        return f"{self.stage('agent', [program])}/{program.name}"
+
     def deliver(self) -> None:
         """Bring all that has been staged to the device."""
-        self._stager.deliver(self._made_on_device)
+        self._stager.deliver(self._round_files.on_device)
 
     def progress(self, message: str) -> None:
         self._context.log(message)
 
     def compile(self, key: str, name: str, command: Command, verify: Callable[[Round], None]) -> Round:
+        self._offer(PlannedRound(name, "compile", command))
         if self.finished(name) is None and (stored := bundles.find_compiled(self._store, key)):
             earlier = Round.model_validate({**stored, "reused": True})
             if all(self.files.has(file.sha256) for file in earlier.files):
@@ -100,28 +117,41 @@ class AttemptDevice:
         return made
 
     def run(self, name: str, purpose: Purpose, command: Command) -> Round:
-        done = self.finished(name)
-        if done is None and name == self._intercepted:
-            raise _Intercepted(command)
-        return (done or self._run(name, purpose, command)).model_copy(update={"name": name})
+        self._offer(asked := PlannedRound(name, purpose, command))
+        return (self.finished(name) or self._run(asked)).model_copy(update={"name": name})
 
-    def expect(self, rounds: Mapping[str, str]) -> None:
-        """The first of these timed rounds takes the others along, with its command. Each has its pause."""
-        self._expected = rounds
+    def expect(self, rounds: Mapping[str, str], closing: PlannedRound | None) -> None:
+        """The first of these timed rounds takes the others along, with its command, and then `closing`.
+
+        Each has its pause.
+        """
+        self._expected, self._closing = rounds, closing
 
     def finished(self, name: str) -> Round | None:
         return next((done for done in self._context.journal.rounds if done.name == self.prefix + name), None)
 
     def command_of(self, name: str, drive: Callable[[], object]) -> Command | None:
         """Let a driver work up to the round `name`, and take its command. None if that round is done."""
-        self._intercepted = name
+        planned = self._intercept(lambda asked: asked == name and not self.finished(name), drive)
+        return planned.command if planned else None
+
+    def first_round_of(self, drive: Callable[[], object]) -> PlannedRound | None:
+        """The round that a driver would begin with. Nothing is run."""
+        return self._intercept(lambda _: True, drive)
+
+    def _intercept(self, wanted: Callable[[str], bool], drive: Callable[[], object]) -> PlannedRound | None:
+        self._intercepts = wanted
         try:
             drive()
         except _Intercepted as intercepted:
-            return intercepted.command
+            return intercepted.planned
         finally:
-            self._intercepted = None
+            self._intercepts = None
         return None
+
+    def _offer(self, asked: PlannedRound) -> None:
+        if self._intercepts and self._intercepts(asked.name):
+            raise _Intercepted(asked)
 
     def run_shared(
         self, name: str, pause: str, sides: Sequence[tuple["AttemptDevice", Command]]
@@ -132,9 +162,8 @@ class AttemptDevice:
             device.deliver()
         script = shared_script([runner_script(command, device.cpus) for device, command in sides])
         try:
-            self._player.play(
-                Series({shared: pause}, script, True, self._hold_clocks, "taking turns"), transcript
-            )
+            series = Series([Launch(shared, script, True, pause)], self._hold_clocks, "taking turns")
+            self._player.play(series, transcript)
         except (JobCancelled, DeadlineExceeded):
             with suppress(DeviceError):
                 self._supervisor.finish("stop")
@@ -143,7 +172,7 @@ class AttemptDevice:
             raise
         played = transcript.rounds[0]
         listing = played.listing()
-        conditions = [file for file in self._collect(shared, listing) if file.name != LOG]
+        conditions = [file for file in self._round_files.collect(shared, listing) if file.name != LOG]
         # A side that never began has no folder.
         parts = zip(sides, [*played.sides, *[PlayedRound()] * len(sides)], strict=False)
         endings = [
@@ -161,7 +190,7 @@ class AttemptDevice:
         return [(side, device._failure(side)) for device, side in endings]
 
     def _salvage_side(self, name: str, folder: str) -> None:
-        files = [self._link.once(self._puller(folder, path)) for path in (SPOOL, LOG)]
+        files = [self._round_files.salvage(folder, path) for path in (SPOOL, LOG)]
         self._context.journal.failed_rounds.append(
             Round(name=self.prefix + name, purpose="timed", files=files)
         )
@@ -170,7 +199,7 @@ class AttemptDevice:
         """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
         if done := self.finished(name):
             return done.log(self.files)
-        (played,) = self._play({self.prefix + name: None}, "tool", command)
+        (played,) = self._play([PlannedRound(name, "tool", command)])
         ended = self._ended(self.prefix + name, "tool", played, writes_records=command.writes_records)
         ending = ended.ending
         if ending.rebooted or (ending.exit and ending.exit.reason == "timeout"):
@@ -179,21 +208,37 @@ class AttemptDevice:
         errors = [record.message for record in ending.records if isinstance(record, Failed)]
         return "\n".join([self._keep(ended.done).log(self.files), *errors, self._system_lines(ended.listing)])
 
-    def _run(self, name: str, purpose: Purpose, command: Command) -> Round:
-        is_expected = name == next(iter(self._expected), None)
-        asked: Mapping[str, str | None] = self._expected if is_expected else {name: None}
-        rounds = {self.prefix + each: pause for each, pause in asked.items()}
-        kept: list[Round] = []
-        for each, played in zip(rounds, self._play(rounds, purpose, command), strict=False):
-            ended = self._ended(each, purpose, played, writes_records=command.writes_records)
+    def _run(self, asked: PlannedRound) -> Round:
+        plan = [asked]
+        if asked.name == next(iter(self._expected), None):
+            plan = [replace(asked, name=name, pause=pause) for name, pause in self._expected.items()]
+            plan += [self._closing] if self._closing else []
+        for planned, played in self._not_kept(plan, self._play(plan)):
+            ended = self._ended_as(planned, played)
             if error := self._failure(ended):
-                if kept:  # It is followed once more when its driver asks for it, and fails then.
+                if planned is not plan[0]:  # It is followed once more when its driver asks, and fails then.
                     break
                 self._context.journal.failed_rounds.append(ended.done)
                 raise error
-            self._context.journal.elapsed_s[each] = played.took_s
-            kept.append(self._keep(ended.done))
-        return kept[0]
+            self._keep(ended.done, played.took_s)
+        done = self.finished(asked.name)
+        assert done
+        return done
+
+    def _keep_meanwhile(self, plan: Sequence[PlannedRound], transcript: Transcript) -> None:
+        """Keeps those rounds before the running one that went well, and that left nothing to fetch."""
+        for planned, played in self._not_kept(plan, transcript.rounds[:-1]):
+            if None in played.listing().files.values():
+                return
+            ended = self._ended_as(planned, played)
+            if not ended.ending.succeeded or self._failure(ended):
+                return
+            self._keep(ended.done, played.took_s)
+
+    def _not_kept(
+        self, plan: Sequence[PlannedRound], rounds: Sequence[PlayedRound]
+    ) -> list[tuple[PlannedRound, PlayedRound]]:
+        return [pair for pair in zip(plan, rounds, strict=False) if not self.finished(pair[0].name)]
 
     def _failure(self, ended: EndedRound) -> OpfarmError | None:
         # A runtime that cannot write its profile may not notice, so a full disk fails even a clean exit.
@@ -210,19 +255,26 @@ class AttemptDevice:
     def _rebooted(self, after: RoundListing) -> bool:
         return after.boot != (after.began_in_boot or self.facts.boot_id or after.boot)
 
-    def _play(
-        self, rounds: Mapping[str, str | None], purpose: Purpose, command: Command
-    ) -> list[PlayedRound]:
+    def _play(self, plan: Sequence[PlannedRound]) -> list[PlayedRound]:
         """Run rounds to their ends, whatever those are. The first is always among them."""
         self.deliver()
-        script, transcript = runner_script(command, None if purpose == "tool" else self.cpus), Transcript()
+        launches, transcript = [self._launch(planned) for planned in plan], Transcript()
+        meanwhile = partial(self._keep_meanwhile, plan, transcript)
         try:
-            self._player.play(Series(rounds, script, purpose == "timed", self._hold_clocks), transcript)
+            self._player.play(Series(launches, self._hold_clocks, meanwhile=meanwhile), transcript)
         except (JobCancelled, OpfarmError) as interruption:
             reachable = isinstance(interruption, JobCancelled | DeadlineExceeded)
-            self._salvage(list(zip(rounds, transcript.rounds, strict=False)), purpose, reachable)
+            self._salvage(self._not_kept(plan, transcript.rounds), reachable)
             raise
         return transcript.rounds
+
+    def _launch(self, planned: PlannedRound) -> Launch:
+        script = runner_script(planned.command, None if planned.purpose == "tool" else self.cpus)
+        return Launch(self.prefix + planned.name, script, planned.purpose == "timed", planned.pause)
+
+    def _ended_as(self, planned: PlannedRound, played: PlayedRound) -> EndedRound:
+        name, writes_records = self.prefix + planned.name, planned.command.writes_records
+        return self._ended(name, planned.purpose, played, writes_records=writes_records)
 
     def _ended(
         self,
@@ -234,7 +286,10 @@ class AttemptDevice:
         writes_records: bool = True,
     ) -> EndedRound:
         listing = played.listing()
-        files = [self.files.add_bytes(played.spool.content(), SPOOL), *self._collect(folder or name, listing)]
+        files = [
+            self.files.add_bytes(played.spool.content(), SPOOL),
+            *self._round_files.collect(folder or name, listing),
+        ]
         ending = RoundEnding(played.spool.records, writes_records, self._rebooted(listing))
         return EndedRound(Round(name=name, purpose=purpose, files=files), ending, listing)
 
@@ -246,60 +301,30 @@ class AttemptDevice:
     def keep_system_log(self) -> str:
         """Keep the device's logcat or journal, if it can be had."""
         with suppress(DeviceError):
-            if text := self._link.once(lambda transport: transport.system_log()):
+            if text := self._supervisor.link.once(lambda transport: transport.system_log()):
                 journal, log = self._context.journal, self.files.add_bytes(text.encode(), "system.log")
                 journal.logs = [*(other for other in journal.logs if other.name != log.name), log]
                 return text
         return ""
 
-    def _keep(self, done: Round) -> Round:
+    def _keep(self, done: Round, took_s: float | None = None) -> Round:
+        if took_s is not None:
+            self._context.journal.elapsed_s[done.name] = took_s
         self._context.journal.rounds.append(done)
         return done
 
-    def _collect(self, name: str, after: RoundListing) -> list[FileRef]:
-        self._pulled_bytes = 0
-        files = []
-        for path, content in after.files.items():
-            try:
-                FileRef(name=path, sha256="0" * 64, size_bytes=0)
-            except ValidationError:
-                self._context.log(f"Left out {path!r}, whose name cannot be kept.")
-                continue
-            if content is not None:
-                files.append(self.files.add_bytes(content, path))
-            else:
-                self._context.progress(f"{name}: fetching {path}")
-                files.append(self._link.call(self._puller(name, path, self._count_pulled)))
-            self._made_on_device[files[-1].sha256] = self._path_of(name, path)
-        return files
-
-    def _path_of(self, name: str, path: str) -> str:
-        return f"{self._supervisor.attempt_dir}/rounds/{folder_of(name)}/{path}"
-
-    def _puller(
-        self, name: str, path: str, progress: Callable[[int], None] | None = None
-    ) -> Callable[[Transport], FileRef]:
-        def pull(transport: Transport) -> FileRef:
-            with self.files.scratch() as folder:
-                transport.pull(self._path_of(name, path), Path(folder, "pulled"), progress)
-                return self.files.add(Path(folder, "pulled"), path)
-
-        return pull
-
-    def _count_pulled(self, count: int) -> None:
-        self._context.check()
-        self._pulled_bytes += count
-        if self._pulled_bytes > MAX_ROUND_BYTES:
-            raise DeviceError(f"The runner left more than {format_bytes(MAX_ROUND_BYTES)}.", retryable=False)
-
-    def _salvage(self, begun: Sequence[tuple[str, PlayedRound]], purpose: Purpose, reachable: bool) -> None:
+    def _salvage(self, begun: Sequence[tuple[PlannedRound, PlayedRound]], reachable: bool) -> None:
         """Keep what there is of rounds that were cut short."""
         rounds = [
-            Round(name=name, purpose=purpose, files=[self.files.add_bytes(played.spool.content(), SPOOL)])
-            for name, played in begun
+            Round(
+                name=self.prefix + planned.name,
+                purpose=planned.purpose,
+                files=[self.files.add_bytes(played.spool.content(), SPOOL)],
+            )
+            for planned, played in begun
         ]
         self._context.journal.failed_rounds += rounds
         if reachable and rounds:
             with suppress(DeviceError):
                 self._supervisor.finish("stop")
-                rounds[-1].files.append(self._link.once(self._puller(rounds[-1].name, LOG)))
+                rounds[-1].files.append(self._round_files.salvage(rounds[-1].name, LOG))

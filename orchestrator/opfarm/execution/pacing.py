@@ -72,17 +72,23 @@ def certain_rounds(spec: JobSpec, sets: Sequence[RoundSet]) -> dict[str, str]:
     may_grow = spec.warmup is None and _growths(sets) == len(sets) < _MOST_GROWTHS
     if spec.baseline or not sets or may_grow:
         return rounds
-    best = RoundSet([done.model_copy(update={"flags": []}) for done in sets[-1].rounds], sets[-1].cost_s)
+    best = _at_best(sets[-1])
     hoped = [*sets, best]
     while (
         len(rounds) < _LONGEST_SERIES
         and (len(rounds) + 1) * best.cost_s <= _SERIES_S
-        and _short_of(spec.rounds or FIRST_LOOK, spec, hoped)
-        and not reason_to_stop(spec, hoped)
+        and _is_certain(spec, hoped)
     ):
         rounds[round_name(hoped)] = pause_name(hoped)
         hoped.append(best)
     return rounds
+
+
+def may_end_with(count: int, spec: JobSpec, sets: Sequence[RoundSet]) -> bool:
+    """Whether no further round is certain, if the next `count` of a lone side are clean."""
+    if spec.baseline or not sets:
+        return False
+    return not _is_certain(spec, [*sets, *[_at_best(sets[-1])] * count])
 
 
 def timed_loop(
@@ -140,6 +146,15 @@ def reason_to_stop(
     if _is_tight(counted(spec, sets), aim.precision, or_settled=spec.precision is None):
         return "precision"
     return "budget" if spent_s + step * each_s > aim.budget_s or len(sets) >= _MOST_SETS else None
+
+
+def _at_best(one: RoundSet) -> RoundSet:
+    return RoundSet([done.model_copy(update={"flags": []}) for done in one.rounds], one.cost_s)
+
+
+def _is_certain(spec: JobSpec, sets: Sequence[RoundSet]) -> bool:
+    """Of one more round, whatever the medians are."""
+    return _short_of(spec.rounds or FIRST_LOOK, spec, sets) and not reason_to_stop(spec, sets)
 
 
 def _aim(spec: JobSpec) -> _Aim:

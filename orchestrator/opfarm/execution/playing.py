@@ -3,9 +3,10 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from opfarm.errors import DeviceError
 from opfarm.execution.context import AttemptContext
@@ -23,15 +24,23 @@ _LAST_WORDS_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Series:
-    """Rounds that run one script, each once the last has succeeded."""
-
-    rounds: Mapping[str, str | None]
-    """By name, the pause that each one needs, if any."""
+class Launch:
+    name: str
     script: str
     timed: bool
+    pause: str | None = None
+    """The name of the pause that the round needs, if any."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """Rounds that each start once the last has succeeded."""
+
+    launches: Sequence[Launch]
     hold_clocks: bool
     doing: str = "loading"
+    meanwhile: Callable[[], None] = lambda: None
+    """Called once each round is launched. It must leave the device alone."""
 
 
 def folder_of(name: str) -> str:
@@ -49,7 +58,7 @@ class Player:
     def play(self, series: Series, transcript: Transcript) -> None:
         """Returns once the first round has ended. The others follow while nothing is in their way."""
         journal, waited = self._context.journal, False
-        first, pause = next(iter(series.rounds.items()))
+        pause = series.launches[0].pause
         while not transcript.rounds:
             if pause and (journal.sensors is None or transcript.refusal == "unready"):
                 self._readiness.wait(pause)
@@ -60,19 +69,27 @@ class Player:
                 self._context.progress("waiting for the device's lock")
                 time.sleep(_BUSY_PAUSE_S)
             check = self._readiness.check() if pause and pause not in journal.pauses else ""
-            call = partial(self._call, series, list(series.rounds) if check else [first], check, transcript)
+            call = partial(self._call, series, series.launches[: None if check else 1], check, transcript)
             while not self._supervisor.link.call(call):  # Only the follower died; the round may be going on.
                 time.sleep(_BUSY_PAUSE_S)
-        for played, pause in zip(transcript.rounds, series.rounds.values(), strict=False):
-            if pause and played.has_ended:
-                self._readiness.note(pause, played.survey)
+        self._note_pauses(series, transcript)
+
+    def _note_pauses(self, series: Series, transcript: Transcript) -> None:
+        for played, launch in zip(transcript.rounds, series.launches, strict=False):
+            if launch.pause and played.has_ended:
+                self._readiness.note(launch.pause, played.survey)
 
     def _call(
-        self, series: Series, names: list[str], check: str, transcript: Transcript, transport: Transport
+        self,
+        series: Series,
+        launches: Sequence[Launch],
+        check: str,
+        transcript: Transcript,
+        transport: Transport,
     ) -> bool:
         """Whether it has no more to hear. After a lost link, it goes on from where it was."""
         ended = [played for played in transcript.rounds if played.has_ended]
-        if len(ended) == len(names) or not all(played.exited_well for played in ended):
+        if len(ended) == len(launches) or not all(played.exited_well for played in ended):
             return True
         context, said, begun = self._context, bytearray(), len(transcript.rounds)
 
@@ -81,12 +98,14 @@ class Player:
             records = transcript.feed(chunk)
             if begun < len(transcript.rounds):
                 self._supervisor.confirm()
-                context.progress(f"{names[len(transcript.rounds) - 1]}: {series.doing}")
+                context.progress(f"{launches[len(transcript.rounds) - 1].name}: {series.doing}")
                 if not begun:
                     context.save()  # Only now, so that the device does not wait for the database.
                 begun = len(transcript.rounds)
+                self._note_pauses(series, transcript)
+                series.meanwhile()
             for record in records:
-                self._show(names[begun - 1], record)
+                self._show(launches[begun - 1].name, record)
             on_aside(b"")
 
         def on_aside(chunk: bytes) -> None:
@@ -94,13 +113,8 @@ class Player:
             self._supervisor.link.alive()
             context.check()
 
-        sensors = context.journal.sensors
-        script = self._supervisor.script(
-            *("play", *transcript.resume(), " ".join(map(folder_of, names[len(ended) :]))),
-            *(math.ceil(context.remaining_s), series.script),
-            " ".join(sensors.sources() if sensors and series.timed else []),
-            *("hold" if series.hold_clocks else "", check),
-        )
+        words = self._words(launches[len(ended) :], series.hold_clocks, check)
+        script = self._supervisor.script("play", *transcript.resume(), *words)
         code = transport.stream(script, on_output, on_aside, idle_s=_SILENCE_S)
         if not transcript.rounds:
             self._supervisor.answer(Completed(code or int(not transcript.refusal), b"", bytes(said)))
@@ -112,6 +126,21 @@ class Player:
                 "`opfarm doctor DEVICE` checks the device.",
             )
         return True
+
+    def _words(self, launches: Sequence[Launch], hold_clocks: bool, check: str) -> list[object]:
+        """For `play`. Rounds that are alike share theirs."""
+        sensors = self._context.journal.sensors
+        words: list[object] = []
+        for (script, timed), alike in groupby(launches, lambda launch: (launch.script, launch.timed)):
+            words += [
+                " ".join(folder_of(launch.name) for launch in alike),
+                math.ceil(self._context.remaining_s),
+                script,
+                " ".join(sensors.sources() if sensors and timed else []),
+                "hold" if hold_clocks else "",
+                check if timed else "",
+            ]
+        return words
 
     def _show(self, name: str, record: Record) -> None:
         if isinstance(record, Loaded):

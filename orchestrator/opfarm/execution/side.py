@@ -18,7 +18,7 @@ from opfarm.analysis.steadiness import drift_of, slice_run
 from opfarm.errors import OpfarmError
 from opfarm.execution import pacing
 from opfarm.execution.context import SUSTAINED, Account, AttemptContext, Pause
-from opfarm.execution.held_device import AttemptDevice
+from opfarm.execution.held_device import AttemptDevice, PlannedRound
 from opfarm.execution.output_rounds import run_output_rounds
 from opfarm.runtimes.base import Driver
 from opfarm.runtimes.generation import in_generations
@@ -86,7 +86,9 @@ class AttemptSide:
 
     def timed(self, earlier: Sequence[pacing.RoundSet], certain: Mapping[str, str]) -> TimedRound:
         """Run the next round, unless the journal has it. `certain` is from `pacing.certain_rounds`."""
-        self.device.expect(certain)
+        if not self.has_run(earlier):
+            may_end = pacing.may_end_with(len(certain), self.spec, earlier)
+            self.device.expect(certain, self._profiled_pass() if may_end else None)
         loop = in_generations(
             self.spec, pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
         )
@@ -117,8 +119,7 @@ class AttemptSide:
 
     def profile(self, store: Store) -> None:
         with blaming(self.device.prefix):
-            loop = pacing.profiled_loop(self.spec, self._last_median_us())
-            self._driver.profile(Loop(iterations=1, min_iterations=1) if self.spec.prompt else loop)
+            self._run_profile()
             run_output_rounds(self._driver, self._timed[0], store, self._context.log)
 
     def sustain(self, duration_s: float) -> None:
@@ -161,6 +162,18 @@ class AttemptSide:
     @property
     def _sensors(self) -> Sensors:
         return self._context.journal.sensors or Sensors()
+
+    def _run_profile(self) -> None:
+        """Its loop rests on the first round, so that it is the same if the pass was sent ahead."""
+        loop = pacing.profiled_loop(self.spec, self._rounds[0].median_us)
+        self._driver.profile(Loop(iterations=1, min_iterations=1) if self.spec.prompt else loop)
+
+    def _profiled_pass(self) -> PlannedRound | None:
+        """Unless it has run, or needs another round first."""
+        first = self.device.first_round_of(self._run_profile)
+        return (
+            first if first and first.purpose == "profile" and not self.device.finished(first.name) else None
+        )
 
     def _run(self, name: str, loop: Loop) -> tuple[Round, float]:
         with blaming(self.device.prefix):

@@ -69,6 +69,9 @@ class HeldDevice(Protocol):
         `role` is `model`, `inputs`, `libraries` or `agent`. Files under `bin/` are executable.
         """
 
+    def stage_runner(self, recipe: Recipe, bundle: Bundle) -> str:
+        """The path on the device of the bundle's own native runner, or else of one built on first use."""
+
     def run(self, name: str, purpose: Purpose, command: Command) -> Round:
         """Run one round in a fresh folder, and keep every file that it leaves there.
 

@@ -15,7 +15,6 @@ from opfarm.runtimes.armnn.runtime import RECIPE
 from opfarm.runtimes.base import Driver, HeldDevice
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import InputSpec, JobSpec
@@ -67,11 +66,11 @@ class ArmnnDriver(Driver):
         self._native = NATIVE_BACKENDS[spec.backend]
         libraries = _libraries(bundle, self._native)
         check_loadable(bundle, libraries, device.facts)
-        runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
+        runner = device.stage_runner(RECIPE, bundle)
         folder = device.stage("libraries", libraries)
         loader = loader_words(libraries, folder)
         self._library_folders = [] if loader else [f"{folder}/lib"]
-        self._launch = [*loader, f"{device.stage('agent', [runner])}/{runner.name}"]
+        self._launch = [*loader, runner]
         self._launch += ["--backends-folder", f"{folder}/lib"]
         self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]
         self._inputs = self.staged_inputs(spec.inputs)

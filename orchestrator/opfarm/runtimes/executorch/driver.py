@@ -17,7 +17,7 @@ from opfarm.runtimes.executorch.qnn import delegate_library, plan_qnn, qnn_specs
 from opfarm.runtimes.qnn.libraries import qnn_environment
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.recipe import Recipe
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import InputSpec, JobSpec, Level
 
@@ -43,13 +43,13 @@ class ExecuTorchDriver(Driver):
         needed = with_dependencies(bundle, [*bundle.matching(_PREBUILT), *linked, *plugins, *self._qnn.files])
         libraries = [file for file in needed if file.name != _PREBUILT]
         check_loadable(bundle, libraries, facts)
-        runner = native_runner(recipe, bundle, facts, device.files, device.progress)
+        runner = device.stage_runner(recipe, bundle)
 
         self._folder = device.stage("libraries", libraries)
         model = device.stage("model", spec.model.files)
         program, *weights = (f"{model}/{file.name}" for file in spec.model.files)
         self._argv = [
-            f"{device.stage('agent', [runner])}/{runner.name}",
+            runner,
             *("--model", program, "--method", method.name),
             *(word for path in weights for word in ("--data", path)),
             *(word for file in plugins for word in ("--require", f"{self._folder}/{file.name}")),

@@ -13,7 +13,6 @@ from opfarm.runtimes.litert.events import collate_litert, read_litert_events
 from opfarm.runtimes.litert.runtime import NEWEST_VERSION, OLDEST_VERSION, RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.result import RuntimeInfo
 from opfarm_protocol.spec import InputSpec, JobSpec
@@ -47,8 +46,7 @@ class LiteRtDriver(Driver):
         self._library = f"libLiteRt{self._suffix}"
         folder = None if bundle.name == SYSTEM else f"{self._stage_libraries()}/lib"
         self._library_folders = [folder] if folder else []
-        runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
-        self._launch = [f"{device.stage('agent', [runner])}/{runner.name}"]
+        self._launch = [device.stage_runner(RECIPE, bundle)]
         self._launch += ["--library", f"{folder}/{self._library}" if folder else self._library]
         self._inputs = self.staged_inputs(spec.inputs)
         self.model = f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"

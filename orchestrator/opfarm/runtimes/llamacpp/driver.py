@@ -16,7 +16,6 @@ from opfarm.runtimes.llamacpp.trace import TracedStep, add_opencl_times, read_tr
 from opfarm.runtimes.qnn.libraries import check_hexagon, qnn_environment
 from opfarm.runtimes.rounds import Command, Loop, Purpose, Round, Setup
 from opfarm.store.files import FileStore
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.result import RuntimeInfo
@@ -59,12 +58,12 @@ class LlamaCppDriver(Driver):
         if spec.backend == "hexagon":
             check_hexagon(spec.backend, device.facts)
         check_loadable(bundle, libraries, device.facts)
-        runner = native_runner(RECIPE, bundle, device.facts, device.files, device.progress)
+        runner = device.stage_runner(RECIPE, bundle)
         folder = device.stage("libraries", libraries)
         loader = loader_words(libraries, folder)
         self._library_folders = [] if loader else [f"{folder}/lib"]
         self._environment = qnn_environment(folder, device.facts) if spec.backend == "hexagon" else {}
-        self._launch = [*loader, f"{device.stage('agent', [runner])}/{runner.name}"]
+        self._launch = [*loader, runner]
         self._launch += ["--backends-folder", f"{folder}/lib", *self.staged_inputs(spec.inputs)]
         self._launch += ["--threads", str(spec.threads)] if spec.threads else []
         self._launch += ["--model", f"{device.stage('model', spec.model.files)}/{spec.model.files[0].name}"]

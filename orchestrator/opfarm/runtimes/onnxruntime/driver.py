@@ -17,7 +17,6 @@ from opfarm.runtimes.onnxruntime.profile import read_ort_profile
 from opfarm.runtimes.onnxruntime.round_files import ORT_PROFILE, backends_used
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.runtimes.rounds import Command, Loop, Round, Setup
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import Notice
 from opfarm_protocol.records import Placed
 from opfarm_protocol.result import RuntimeInfo
@@ -36,8 +35,7 @@ def stage_runner(
     prebuilt = bundle.find(RECIPE.program)
     kind = asked or ("python" if facts.python and not prebuilt else "native")
     if kind == "native":
-        program = native_runner(RECIPE, bundle, facts, device.files, device.progress)
-        return kind, [f"{device.stage('agent', [program])}/{program.name}"]
+        return kind, [device.stage_runner(RECIPE, bundle)]
     if not facts.python:
         raise RuntimeFailure("The device has no Python 3.8 or later with ctypes.", "Leave --runner out.")
     sources = [device.files.add(path, path.name) for path in _PYTHON_SOURCES.glob("*.py")]

@@ -19,7 +19,6 @@ from opfarm.runtimes.qnn.context_binary import ContextBinary
 from opfarm.runtimes.qnn.libraries import SYSTEM_LIBRARY, WHEEL_VERSION
 from opfarm.runtimes.rounds import Command
 from opfarm.toolchains.recipe import Recipe
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import FileRef
 
 RECIPE = Recipe("qnn-binary", ("qnn/read_binary.c",))
@@ -88,9 +87,8 @@ def read_on_device(
         check_loadable(bundle, needed, facts)
         folders = [f"{device.stage('libraries', needed)}/lib"]
         library = f"{folders[0]}/{SYSTEM_LIBRARY}"
-    program = native_runner(RECIPE, bundle, facts, device.files, device.progress)
     words = [
-        f"{device.stage('agent', [program])}/{program.name}",
+        device.stage_runner(RECIPE, bundle),
         library,
         f"{device.stage('model', [binary])}/{binary.name}",
     ]
