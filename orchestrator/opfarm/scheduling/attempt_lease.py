@@ -65,13 +65,23 @@ class AttemptLease:
             attempt = session.get(AttemptRow, attempt_id)
             if attempt is None or attempt.token != token or attempt.claimed_by or attempt.finished_at:
                 return None
-            moment = now(session)
-            if attempt.started_at:
-                log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
-            attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
-            attempt.started_at = attempt.started_at or moment
-            attempt.error = None
-            return cls(store, attempt, moment - attempt.started_at, stopping)
+            return cls._take(store, session, attempt, stopping)
+
+    def claim_successor(self, session: Session, attempt: AttemptRow) -> Self | None:
+        """For the same process, in the transaction that dispatched it. Otherwise its task is sent."""
+        if attempt.host != self.attempt.host or self._stopping.is_set():
+            return None
+        return self._take(self._store, session, attempt, self._stopping)
+
+    @classmethod
+    def _take(cls, store: Store, session: Session, attempt: AttemptRow, stopping: threading.Event) -> Self:
+        moment = now(session)
+        if attempt.started_at:
+            log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
+        attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
+        attempt.started_at = attempt.started_at or moment
+        attempt.error = None
+        return cls(store, attempt, moment - attempt.started_at, stopping)
 
     def __enter__(self) -> Self:
         self._heart.start()

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Select, bindparam, exists, func, select, update
+from sqlalchemy import bindparam, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from opfarm.fleet.device import LOCAL, device_info, holder_of
@@ -34,6 +34,12 @@ _CHECK_AGAIN_S = 60
 _ATTENDED_S = 2
 _LEASED = exists().where(LeaseRow.device_id == DeviceRow.id)
 _ROUTED = exists().where(RouteRow.device_id == DeviceRow.id)
+# The statements on every job's path are built once, since building one costs more than running it.
+_OF_HOSTS = select(DeviceRow, _LEASED, _ROUTED).where(DeviceRow.host.in_(bindparam("hosts")))
+_DUE = _OF_HOSTS.where(DeviceRow.look_at <= bindparam("moment"))
+_ANY_DUE = _DUE.with_only_columns(DeviceRow.id).limit(1)
+_FIRST_DUE = _DUE.order_by(DeviceRow.faults, DeviceRow.name).limit(_BATCH)
+_ONE = _OF_HOSTS.where(DeviceRow.id == bindparam("device"))
 _HEADS = (
     select(LaneRow, select(func.min(JobRow.number)).where(JobRow.lane_id == LaneRow.id).scalar_subquery())
     .join(RouteRow)
@@ -77,19 +83,15 @@ def take_turn(device: DeviceRow, winner: Head, heads: Sequence[Head], moment: fl
 
 
 def has_work(session: Session, hosts: Collection[str]) -> bool:
-    return session.scalar(_due(hosts, now(session)).limit(1)) is not None
+    return session.scalar(_ANY_DUE, {"hosts": list(hosts), "moment": now(session)}) is not None
 
 
 def dispatch(session: Session, hosts: Collection[str], device_id: str | None = None) -> list[AttemptRow]:
     """Look at some of these hosts' devices that are due, or at that one."""
     moment = now(session)
-    due = _due(hosts, moment).add_columns(_LEASED, _ROUTED)
-    if device_id is not None:
-        due = select(DeviceRow, _LEASED, _ROUTED).where(DeviceRow.id == device_id, DeviceRow.host.in_(hosts))
+    values = {"hosts": list(hosts), "moment": moment, "device": device_id}
     attempts = []
-    for device, leased, routed in session.execute(
-        due.order_by(DeviceRow.faults, DeviceRow.name).limit(_BATCH)
-    ).all():
+    for device, leased, routed in session.execute(_ONE if device_id else _FIRST_DUE, values).all():
         expire_reservation(session, device, moment)
         device.look_at = min(moment + _LONGEST_REST_S, device.reserved_until or float("inf"))
         if not leased:
@@ -120,10 +122,6 @@ def dispatch_own(session: Session, own: Mapping[str, list[int]], hosts: Collecti
             if job.lane_id == winner.lane.id:
                 take_turn(device, winner, heads, moment)
                 _bind(session, job, device, moment)
-
-
-def _due(hosts: Collection[str], moment: float) -> Select[DeviceRow]:
-    return select(DeviceRow).where(DeviceRow.host.in_(hosts), DeviceRow.look_at <= moment)
 
 
 def _heads(session: Session, device: DeviceRow, hosts: Collection[str], moment: float) -> list[Head]:

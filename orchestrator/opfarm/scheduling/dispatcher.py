@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy.orm import Session
@@ -59,24 +59,26 @@ class Dispatcher:
             if not (self._has_work(session, hosts) or due_for_sending(session, hosts)):
                 return False
         with self._store.write() as session:
-            due = self.take_due(session)
+            due = self._take_due(session)
             more = self._has_work(session, hosts)
-        self.send(due)
+        for attempt in due:
+            self._send(attempt)
         return more
 
-    def take_due(self, session: Session, device_id: str | None = None) -> list[AttemptRow]:
-        """Dispatch to the devices that are due, or to that one. Commit, then `send` what it returns."""
+    def dispatch_to(self, session: Session, device_id: str) -> AttemptRow | None:
+        """The next attempt of a device that is free. Unless it is claimed, the loop will send its task."""
+        attempts = [] if self._store.lack_of_room() else dispatch(session, live_hosts(session), device_id)
+        return attempts[0] if attempts else None
+
+    def _take_due(self, session: Session) -> list[AttemptRow]:
+        """Dispatch to the devices that are due. Commit, then send what it returns."""
         hosts = live_hosts(session)
         if not self._store.lack_of_room():
-            dispatch(session, hosts, device_id)
+            dispatch(session, hosts)
         due = due_for_sending(session, hosts)
         for attempt in due:
             attempt.sent_at = now(session)
         return due
-
-    def send(self, due: Sequence[AttemptRow]) -> None:
-        for attempt in due:
-            self._send(attempt)
 
     def _has_work(self, session: Session, hosts: set[str]) -> bool:
         return has_work(session, hosts) and not self._store.lack_of_room()

@@ -5,11 +5,16 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from sqlalchemy import delete, exists, insert, select, update
+from sqlalchemy import bindparam, delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from opfarm.fleet.matching import candidates, selects
 from opfarm.store.tables import DeviceRow, JobRow, LaneRow, LeaseRow, RouteRow
+
+_TAKERS = select(RouteRow.device_id).where(RouteRow.lane_id == bindparam("lane"))
+_FREE = ~exists().where(LeaseRow.device_id == DeviceRow.id)  # A busy one is looked at on its release.
+_LOOK_AT_TAKERS = update(DeviceRow).where(DeviceRow.id.in_(_TAKERS), _FREE).values(look_at=0.0)
+_ANY_JOB = select(JobRow.number).where(JobRow.lane_id == bindparam("lane")).limit(1)
 
 
 def lane_for(job: JobRow, bundles: Sequence[str]) -> LaneRow:
@@ -30,15 +35,13 @@ def open_lane(session: Session, lane: LaneRow, devices: Sequence[DeviceRow]) -> 
     session.flush()
     if devices:
         session.execute(insert(RouteRow), [{"device_id": row.id, "lane_id": lane.id} for row in devices])
-    routed = select(RouteRow.device_id).where(RouteRow.lane_id == lane.id)
-    free = ~exists().where(LeaseRow.device_id == DeviceRow.id)  # A busy one is looked at on its release.
-    session.execute(update(DeviceRow).where(DeviceRow.id.in_(routed), free).values(look_at=0.0))
+    session.execute(_LOOK_AT_TAKERS, {"lane": lane.id})
 
 
 def leave_lane(session: Session, job: JobRow) -> None:
     """The last job to leave closes it."""
     lane_id, job.lane_id = job.lane_id, None
-    if lane_id and session.scalar(select(JobRow.number).filter_by(lane_id=lane_id).limit(1)) is None:
+    if lane_id and session.scalar(_ANY_JOB, {"lane": lane_id}) is None:
         session.execute(delete(LaneRow).filter_by(id=lane_id))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from opfarm.scheduling.presence import has_ended
@@ -13,6 +13,8 @@ from opfarm.store.tables import AttemptRow, DeviceRow, LeaseRow
 
 _RESEND_S = 3
 _TOKEN_EPOCH_S = 1_750_000_000
+_UNCLAIMED = select(AttemptRow).where(AttemptRow.finished_at.is_(None), AttemptRow.claimed_by.is_(None))
+_HELD = select(LeaseRow, DeviceRow).join(DeviceRow).where(LeaseRow.attempt_id == bindparam("attempt"))
 
 
 def next_token(device: DeviceRow, moment: float) -> int:
@@ -21,14 +23,15 @@ def next_token(device: DeviceRow, moment: float) -> int:
     return device.token
 
 
-def release_device(session: Session, attempt: AttemptRow) -> bool:
-    """False if the attempt had given it back already."""
-    lease = session.scalar(select(LeaseRow).filter_by(attempt_id=attempt.id))
-    if lease is None:
-        return False
-    session.get_one(DeviceRow, lease.device_id).look_at = 0.0
+def release_device(session: Session, attempt: AttemptRow) -> DeviceRow | None:
+    """Returns it, or None if the attempt had given it back already."""
+    held = session.execute(_HELD, {"attempt": attempt.id}).first()
+    if held is None:
+        return None
+    lease, device = held
+    device.look_at = 0.0
     session.delete(lease)
-    return True
+    return device
 
 
 def lapsed(session: Session) -> list[AttemptRow]:
@@ -52,8 +55,7 @@ def offer_again(session: Session, attempt: AttemptRow, why: str) -> None:
 
 
 def unclaimed(session: Session) -> list[AttemptRow]:
-    waiting = select(AttemptRow).where(AttemptRow.finished_at.is_(None), AttemptRow.claimed_by.is_(None))
-    return list(session.scalars(waiting))
+    return list(session.scalars(_UNCLAIMED))
 
 
 def due_for_sending(session: Session, hosts: Collection[str]) -> list[AttemptRow]:

@@ -3,7 +3,7 @@
 import os
 
 import psutil
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from opfarm.host_identity import machine_by_name, machine_id
@@ -11,6 +11,7 @@ from opfarm.store.database import now
 from opfarm.store.tables import WorkerRow
 
 SILENT_AFTER_S = 20
+_SEEN_SINCE = select(WorkerRow).where(WorkerRow.seen_at >= bindparam("moment")).order_by(WorkerRow.host)
 
 
 def this_process() -> str:
@@ -48,8 +49,8 @@ def withdraw(session: Session) -> None:
 
 
 def live_workers(session: Session) -> list[WorkerRow]:
-    recent = select(WorkerRow).where(WorkerRow.seen_at >= now(session) - SILENT_AFTER_S)
-    return [row for row in session.scalars(recent.order_by(WorkerRow.host)) if not has_ended(row.id)]
+    recent = session.scalars(_SEEN_SINCE, {"moment": now(session) - SILENT_AFTER_S})
+    return [row for row in recent if not has_ended(row.id)]
 
 
 def live_hosts(session: Session) -> set[str]:

@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 import traceback
-from collections.abc import Hashable
-from contextlib import closing, nullcontext, suppress
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -84,10 +85,50 @@ def run_attempt(
     dispatcher: "Dispatcher | None" = None,
     connections: Connections | None = None,
 ) -> None:
-    """Once `stopping` is set, the attempt is handed over with its runner still going."""
-    lease = None if stopping.is_set() else AttemptLease.claim(store, attempt_id, token, stopping)
-    if lease is None:
-        return
+    """Once `stopping` is set, the attempt is handed over with its runner still going.
+
+    With a dispatcher, the device's next jobs follow, each in a thread, for as long as it has any.
+    """
+    successors: deque[threading.Thread] = deque()
+
+    def run_successor(lease: AttemptLease) -> None:
+        with letting_go(lease.attempt.id):
+            run(lease)
+
+    def start(lease: AttemptLease) -> None:
+        thread = threading.Thread(target=run_successor, args=(lease,), name=f"attempt-{lease.attempt.id}")
+        thread.start()
+        successors.append(thread)
+
+    def run(lease: AttemptLease) -> None:
+        _run(store, lease, stopping, dispatcher, connections, start)
+
+    try:
+        if not stopping.is_set() and (lease := AttemptLease.claim(store, attempt_id, token, stopping)):
+            run(lease)
+    finally:
+        while successors:
+            successors.popleft().join()
+
+
+@contextmanager
+def letting_go(attempt_id: str) -> Iterator[None]:
+    """After such a failure the attempt's lease will lapse, and it will be taken up again."""
+    try:
+        yield
+    except InfrastructureError as error:
+        job = attempt_id.partition("-")[0]
+        log.warning("Let go of the attempt %s: %s", attempt_id, error, extra={"job": job})
+
+
+def _run(
+    store: Store,
+    lease: AttemptLease,
+    stopping: threading.Event,
+    dispatcher: "Dispatcher | None",
+    connections: Connections | None,
+    start: Callable[[AttemptLease], None],
+) -> None:
     own = _AfterRelease(connections) if connections else None
     with suppress(Superseded), closing(own) if own else nullcontext():
         try:
@@ -95,13 +136,12 @@ def run_attempt(
                 if not lease.journal.released:
                     evidence = _measure(store, lease, own)
                     lease.journal.released = True
-                    due = lease.commit(partial(_pass_device_on, lease.journal, evidence, dispatcher))
+                    successor = lease.commit(partial(_pass_device_on, lease, evidence, dispatcher))
                     if own:
                         own.pass_on()
-                    if dispatcher and due:
-                        with suppress(InfrastructureError):  # Its loop will send them again.
-                            dispatcher.send(due)
-                            time.sleep(_HEAD_START_S)
+                    if successor:
+                        start(successor)
+                        time.sleep(_HEAD_START_S)
                 _conclude(store, lease)
                 doorbell.ring(store.home, "ended")
         except Superseded:
@@ -167,23 +207,23 @@ def _note_recovery(cause: str, session: Session, attempt: AttemptRow) -> None:
 
 
 def _pass_device_on(
-    journal: Journal,
+    lease: AttemptLease,
     evidence: Evidence | None,
     dispatcher: "Dispatcher | None",
     session: Session,
     attempt: AttemptRow,
-) -> list[AttemptRow]:
-    """One transaction frees the device and gives it its next job."""
-    _release(journal, evidence, session, attempt)
-    return dispatcher.take_due(session, attempt.device_id) if dispatcher else []
+) -> AttemptLease | None:
+    """One transaction frees the device, gives it its next job and claims that, so it needs no broker."""
+    _release(lease.journal, evidence, session, attempt)
+    following = dispatcher.dispatch_to(session, attempt.device_id) if dispatcher else None
+    return lease.claim_successor(session, following) if following else None
 
 
 def _release(journal: Journal, evidence: Evidence | None, session: Session, attempt: AttemptRow) -> None:
     """Free the device before collating, which needs none. Its health is settled before it gets more work."""
-    attempt.journal = journal.model_dump(mode="json")
-    if not release_device(session, attempt):
+    attempt.journal, job = journal.model_dump(mode="json"), attempt.job
+    if not (device := release_device(session, attempt)):
         return
-    device = session.get_one(DeviceRow, attempt.device_id)
     if journal.facts:
         before = attributes_of(device), platform_of(device)
         device.facts = journal.facts.model_dump(mode="json")
@@ -191,7 +231,7 @@ def _release(journal: Journal, evidence: Evidence | None, session: Session, atte
         if before != (attributes_of(device), platform_of(device)):
             follow_fleet(session, [device])
     if evidence:
-        assign_blame(session, attempt.job, device, evidence)
+        assign_blame(session, job, device, evidence)
 
 
 def _conclude(store: Store, lease: AttemptLease) -> None:

@@ -25,7 +25,7 @@ from opfarm.scheduling.broker import (
     queue_of,
 )
 from opfarm.scheduling.dispatcher import Dispatcher
-from opfarm.scheduling.task import run_attempt
+from opfarm.scheduling.task import letting_go, run_attempt
 from opfarm.settings import check_numbers
 from opfarm.store.database import Store
 from opfarm.store.tables import AttemptRow
@@ -50,11 +50,8 @@ def run_worker(store: Store, host: str) -> None:
             raise InfrastructureError(f"The broker cannot be reached: {error}") from error
 
     def task(attempt_id: str, token: int) -> None:
-        try:
+        with letting_go(attempt_id):
             run_attempt(store, attempt_id, token, stopping, dispatcher, connections)
-        except InfrastructureError as error:  # Its lease will lapse, and it will be taken up again.
-            job = attempt_id.partition("-")[0]
-            log.warning("Let go of the attempt %s: %s", attempt_id, error, extra={"job": job})
 
     def tick() -> None:
         _tick(store, ticking)
