@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
-# One more than two cores, since many tests wait for a device.
-PYTEST_ARGS ?= -n 3
+# One more than two cores, since many tests wait for a device. Neighbouring tests stay together, with their machines.
+PYTEST_ARGS ?= -n 3 --dist worksteal
 # Many containers set it, and each process that a test starts would then compile opfarm anew.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/opfarm demo
 
 test: $(VENV)/.installed-dev
-	scripts/install-system-packages gcc g++ libc6-dev git openssh-client debian-archive-keyring chromium zsh fish
+	scripts/install-system-packages gcc g++ libc6-dev git openssh-client debian-archive-keyring chromium-headless-shell zsh fish
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 test-installs: $(VENV)/.installed-dev

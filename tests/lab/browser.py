@@ -10,6 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 PATIENCE_MS = 90_000
 HOSTILE = """</script></title></svg><!--"'><img id=planted src=x onerror=alert(1)>{{7*7}}$x^$&amp;"""
 _OUTSIDE = re.compile(r"^(?!file:|http://127\.0\.0\.1:[0-9]+/)")
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")
+"""The first is the same engine without a browser's own windows, which take most of a short test's time."""
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -20,11 +22,9 @@ _FLAGS = [
 
 
 def launch(playwright):
-    program = (
-        os.environ.get("OPFARM_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
+    program = os.environ.get("OPFARM_LAB_CHROMIUM") or next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if not program:
-        pytest.fail("Chromium is not on PATH. Install Debian's `chromium`, or set OPFARM_CHROMIUM.")
+        pytest.fail("Chromium is not on PATH. Install `chromium-headless-shell`, or set OPFARM_LAB_CHROMIUM.")
     return playwright.chromium.launch(executable_path=program, args=_FLAGS)
 
 

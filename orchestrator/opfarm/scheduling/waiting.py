@@ -18,6 +18,8 @@ from opfarm.store.jobs import ENDED, Event, in_batches
 from opfarm.store.tables import AttemptRow, EventRow, JobRow
 
 _POLL_S = 0.05
+_EAGER_S = 0.5
+"""Then it looks less often, since a job on this very machine is timed beside it."""
 _STEP_S = 0.25
 _QUIET_S = 2
 _OUTAGE_S = 120
@@ -75,7 +77,7 @@ class Waiter:
             self._wait(timeout_s, sleep)
 
     def _wait(self, timeout_s: float | None, sleep: Callable[[float], None]) -> None:
-        started = stepped = answered = time.monotonic()
+        started = stepped = answered = moved_at = time.monotonic()
         moved = True
         while True:
             try:
@@ -83,6 +85,7 @@ class Waiter:
                 moved = self._look(explain=due)
                 if not self._open:
                     return
+                moved_at = time.monotonic() if moved else moved_at
                 if due or moved:
                     self._own.step(self._open, self._queued())
                     stepped, self._has_stepped = time.monotonic(), True
@@ -95,7 +98,7 @@ class Waiter:
                 left = [*self._open, *self._new]
                 named = ", ".join(left[:_SHOWN_AT_MOST]) + ", …" * (len(left) > _SHOWN_AT_MOST)
                 raise DeadlineExceeded(f"Still not ended after {timeout_s:g} s: {named}.", "Wait again.")
-            sleep(_POLL_S)
+            sleep(_POLL_S if time.monotonic() - moved_at < _EAGER_S else _STEP_S)
 
     def _queued(self) -> dict[str, list[int]]:
         queued: dict[str, list[int]] = {}
