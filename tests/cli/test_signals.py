@@ -83,3 +83,22 @@ def test_a_backup_whose_terminal_closes_leaves_no_file(cli, tmp_path):
         assert (process.wait(100), list(tmp_path.iterdir())) == (130, [])
     finally:
         large.unlink()
+
+
+def test_a_library_that_fails_because_it_was_interrupted_shows_no_traceback(cli, tmp_path):
+    script = """if True:
+        import signal
+        from opfarm.cli import main
+        from opfarm.service import backups
+
+        def write_files(store, archive, backup):
+            half_made = archive.open("files/0", "w")
+            signal.raise_signal(signal.SIGINT)
+
+        backups._write_files = write_files
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", script, "backup", tmp_path / "a.zip"], capture_output=True)
+
+    assert (done.returncode, list(tmp_path.iterdir())) == (130, [])
+    assert b"Traceback" not in done.stderr

@@ -25,7 +25,7 @@ from opfarm.cli import admin as doctor
 from opfarm.cli import run as demo
 from opfarm.cli import service as dashboard
 from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_error
-from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals
+from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals, is_interrupt
 from opfarm.errors import OpfarmError
 
 _OBJECTS_PER_COLLECTION = 200_000
@@ -97,7 +97,9 @@ def invoke(arguments: Sequence[str]) -> int:
             as_json=as_json,
         )
         return EXIT_FAILED
-    except (click.Abort, KeyboardInterrupt):
+    except (Exception, KeyboardInterrupt) as error:
+        if not (isinstance(error, click.Abort) or is_interrupt(error)):
+            raise
         show_error("infrastructure", "Interrupted.", None, as_json=as_json)
         return EXIT_INTERRUPTED
     return code if isinstance(code, int) else 0

@@ -37,7 +37,7 @@ def interrupt_on_signals() -> None:
         if lost.exc_type is KeyboardInterrupt:
             deaf_until = float("-inf")
             try_again_soon()
-        else:
+        elif time.monotonic() > deaf_until:  # What a signal left half made may fail as it is dropped.
             sys.__unraisablehook__(lost)
 
     sys.unraisablehook = on_unraisable
@@ -45,6 +45,13 @@ def interrupt_on_signals() -> None:
         number = getattr(signal, name, None)  # Windows has no SIGHUP.
         if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, interrupt)
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """A library that was interrupted at an awkward moment may fail as it cleans up, as zipfile does."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
 
 
 def _is_importing(frame: FrameType | None) -> bool:
