@@ -4,11 +4,27 @@ It has the home and the environment of the `cli` fixture, so commands and child 
 """
 
 from contextlib import closing
+from functools import partial
 
 import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
+from opfarm.store import sqlite
 from opfarm.store.database import Store
 from tests.lab.postgres import Postgres
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_statement_once():
+    """SQLAlchemy compiles anew for each engine and its dialect, and each command of each test has its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SQLiteDialect, "__eq__", lambda one, other: type(one) is type(other))
+        patch.setattr(SQLiteDialect, "__hash__", lambda one: hash(type(one)))
+        patch.setattr(
+            sqlite, "create_engine", partial(create_engine, execution_options={"compiled_cache": {}})
+        )
+        yield
 
 
 @pytest.fixture(scope="session")
