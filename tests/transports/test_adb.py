@@ -13,6 +13,7 @@ from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.transports import connect
 from opfarm.transports.adb.discovery import discover
 from opfarm.transports.adb.listing import Listed, parse_listing
+from opfarm.transports.adb.server import AdbServer
 from tests.lab.relay import Relay
 
 NO_PERMISSIONS = "no permissions (user ci is not in the plugdev group); see [http://developer.android.com/tools/device.html]"
@@ -183,6 +184,24 @@ def test_a_network_device_that_is_not_there_is_unreachable(phone, endpoint):
 
 
 def test_a_network_device_that_went_offline_is_connected_again(phone, endpoint):
+    with phone.unplugged():
+        phone.cable.unblock()
+        assert serial_at(endpoint(phone.url)) == phone.hardware_serial
+
+
+def test_it_is_connected_only_once_the_server_has_dropped_its_offline_entry(phone, endpoint, monkeypatch):
+    ask, held = AdbServer.ask, []
+
+    def ask_a_slow_server(server, service):
+        """A disconnection takes effect only after the next request."""
+        if service.startswith("host:disconnect"):
+            return held.append(service)
+        answer = ask(server, service)
+        while held:
+            ask(server, held.pop())
+        return answer
+
+    monkeypatch.setattr(AdbServer, "ask", ask_a_slow_server)
     with phone.unplugged():
         phone.cable.unblock()
         assert serial_at(endpoint(phone.url)) == phone.hardware_serial
