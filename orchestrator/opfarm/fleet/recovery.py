@@ -55,8 +55,10 @@ def _reconnect(endpoint: Endpoint) -> None:
         from opfarm.transports.adb.server import AdbServer
 
         name = f"usb:{address.usb}" if address.usb else address.serial
-        request = f"host:disconnect:{name}" if address.on_network else f"host-serial:{name}:reconnect"
-        AdbServer(address.server).ask(request)
+        if address.on_network:
+            AdbServer(address.server).disconnect(name)
+        else:
+            AdbServer(address.server).ask(f"host-serial:{name}:reconnect")
 
 
 def _reboot(endpoint: Endpoint) -> bytes | None:

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 from contextlib import closing, suppress
 
 from opfarm.errors import ConnectionLost, SpecError
@@ -11,6 +12,7 @@ from opfarm.transports.adb.listing import Listed, parse_listing
 from opfarm.transports.endpoint import join_host_port, split_host_port
 
 _DEFAULT_PORT = 5037
+_FORGETTING_S, _LOOK_AGAIN_S = 5, 0.05
 _REQUEST_S = 20.0
 _NOT_ADB = "it hung up, or does not speak adb's protocol"
 
@@ -84,6 +86,13 @@ class AdbServer:
 
     def devices(self) -> list[Listed]:
         return parse_listing(self.ask("host:devices-l"))
+
+    def disconnect(self, serial: str) -> None:
+        """Of a device on the network. The server answers before it has dropped the entry."""
+        self.ask(f"host:disconnect:{serial}")
+        end = time.monotonic() + _FORGETTING_S
+        while time.monotonic() < end and any(device.serial == serial for device in self.devices()):
+            time.sleep(_LOOK_AGAIN_S)
 
     def _open_or_start(self) -> AdbConnection:
         try:

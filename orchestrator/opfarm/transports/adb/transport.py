@@ -16,7 +16,6 @@ _HEADER = struct.Struct("<BI")
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)
 # The size of the buffer that adbd fills packets from.
 _MAX_PACKET_BYTES = 1 << 20
-_FORGETTING_S, _RETRY_S = 5, 0.05
 
 
 class AdbTransport(ShellTransport):
@@ -74,10 +73,7 @@ class AdbTransport(ShellTransport):
         if stale:
             # The server would say "already connected", and try again only in its own time.
             with suppress(ConnectionLost):
-                self._server.ask(f"host:disconnect:{address.serial}")
-            end = time.monotonic() + _FORGETTING_S  # It answers before it has dropped the entry.
-            while time.monotonic() < end and any(d.state == "offline" for d in self._matches(address)):
-                time.sleep(_RETRY_S)
+                self._server.disconnect(address.serial)
         answer = self._server.ask(f"host:connect:{address.serial}")
         # A failure comes as text too, and a phone that has yet to authorize us is listed all the same.
         matches = self._matches(address)
