@@ -30,10 +30,14 @@ def limits_for(attempt, files):
     return {"sources": " ".join(journal.sensors.sources()), "check": readiness.check()}
 
 
+def set_constant(attempt, name, value):
+    attempt.device.shell(f"sed -i 's/^{name}=.*/{name}={value}/' {attempt.work}/supervisor.sh")
+
+
 def lengthen(attempt, *constants):
     """So that no test depends on how long something takes."""
     for name in constants:
-        attempt.device.shell(f"sed -i 's/^{name}=.*/{name}=99999/' {attempt.work}/supervisor.sh")
+        set_constant(attempt, name, 99999)
 
 
 def test_rounds_follow_each_other_until_one_fails_and_none_runs_twice(attempt):
@@ -111,12 +115,28 @@ def test_no_round_starts_while_any_of_the_hosts_limits_is_broken(attempt):
 
 def test_a_dump_from_the_end_of_one_round_serves_the_next(attempt):
     limits = limits_for(attempt, PHONE)
-    lengthen(attempt, "JUST_NOW_CS", "SLOW_READINGS_LAST_CS")
+    lengthen(attempt, "JUST_NOW_CS", "SLOW_READINGS_LAST_IN_A_JOB_CS")
+    set_constant(attempt, "SLOW_READINGS_LAST_CS", 0)
     log = f"{attempt.work}/sysroot/bin/dumpsys.log"
 
     attempt.play("a b c", f"echo runner >>{log}", **limits)
 
     assert attempt.device.shell(f"cat {log}").split()[3:] == ["runner", "thermalservice"] * 3
+
+
+def test_the_battery_and_the_screen_are_read_before_a_job_and_again_in_a_long_one(attempt):
+    limits = limits_for(attempt, PHONE)
+    lengthen(attempt, "JUST_NOW_CS", "SLOW_READINGS_LAST_IN_A_JOB_CS")
+    set_constant(attempt, "SLOW_READINGS_LAST_CS", 0)
+    drain = f"sed -i 's/level: 64/level: 5/' {attempt.work}/sysroot/dumps/battery"
+    assert len(attempt.play("a b", drain, **limits).rounds) == 2
+
+    assert attempt.other(token=6, name="a2").play("a", "true", **limits).refusal == "unready"
+
+    limits_for(long := attempt.other(token=7, name="a3"), PHONE)
+    set_constant(attempt, "SLOW_READINGS_LAST_IN_A_JOB_CS", 0)
+    transcript = long.play("a b", drain, **limits)
+    assert (len(transcript.rounds), transcript.refusal) == (1, "unready")
 
 
 @pytest.mark.parametrize(("lasts_s", "others", "load"), [(0.3, 10, 0.1), (0.3, 20, None), (0, 10, None)])

@@ -6,6 +6,7 @@ REST_S=0.1
 SHORTEST_ROUND_CS=20
 JUST_NOW_CS=50
 SLOW_READINGS_LAST_CS=1000
+SLOW_READINGS_LAST_IN_A_JOB_CS=6000
 # Whole degrees of the CPU, the GPU and the NPU. The section before this one can be hours old.
 HAL_CELSIUS='1,/Current temperatures from HAL/d; /trip/d; s/.*mValue=\([0-9]*\)[.0-9]*, mType=[019],.*/\1/p'
 
@@ -96,7 +97,11 @@ op_survey() { # [SURELY_IDLE_PERCENT REST_LASTS_CS [again]]
         show "$supply/type" "$supply/scope" "$supply/present" "$supply/capacity" "$supply/status"
     done
     heat_cs=0 slow_cs=0
-    [ -z "$3" ] || heat_cs=$JUST_NOW_CS slow_cs=$SLOW_READINGS_LAST_CS
+    if [ -n "$3" ]; then
+        heat_cs=$JUST_NOW_CS slow_cs=$SLOW_READINGS_LAST_CS
+        [ ! -e "$mine/surveyed" ] || slow_cs=$SLOW_READINGS_LAST_IN_A_JOB_CS
+    fi
+    { true >"$mine/surveyed"; } 2>/dev/null
     show_service $heat_cs thermalservice
     show_service $slow_cs battery
     show_service $slow_cs deviceidle get screen # One word, where `dumpsys power` prints hundreds of lines.
