@@ -8,7 +8,8 @@ import pytest
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import InfrastructureError
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.facts import DeviceFacts
 
 CLANG = """#!/bin/sh

@@ -20,7 +20,8 @@ from opfarm.runtimes.registry import runtime_named
 from opfarm.toolchains import build as building
 from opfarm.toolchains.linux import linux_compiler
 from opfarm.toolchains.platforms import PLATFORMS
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.records import Samples
 from tests.agent.runner_support import Runner, input_words, job, tensor
 from tests.fixtures.litert import FOLDER

@@ -14,7 +14,8 @@ from opfarm.errors import InfrastructureError, RuntimeFailure
 from opfarm.toolchains import macos
 from opfarm.toolchains.android import android_compiler
 from opfarm.toolchains.platforms import PLATFORMS
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.runners import native_runner
 from opfarm.toolchains.zig import FETCHED_VERSION
 from tests.lab.packages import CACHE
 

@@ -13,7 +13,8 @@ from opfarm.bundles.bundle import Bundle, BundleFile
 from opfarm.errors import InfrastructureError, RuntimeFailure, SpecError
 from opfarm.runtimes.onnxruntime.runtime import RECIPE
 from opfarm.toolchains.compiler import Compiler
-from opfarm.toolchains.runners import Recipe, native_runner
+from opfarm.toolchains.recipe import Recipe
+from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.facts import DeviceFacts
 from tests.lab.packages import CACHE, debian
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from opfarm.bundles.catalog import resolve_bundle
 from opfarm.errors import DatabaseFailure, DeviceError, InfrastructureError, OpfarmError, is_disk_full
 from opfarm.execution import pacing
-from opfarm.execution.connections import Connections, DeviceLink, KeptConnection, Runners
+from opfarm.execution.connections import Connections, DeviceLink, KeptConnection
 from opfarm.execution.context import BASELINE, SUSTAINED, Account, AttemptContext, Superseded
 from opfarm.execution.held_device import AttemptDevice
 from opfarm.execution.pinning import cluster_cpus
@@ -58,8 +58,7 @@ def run_on_device(store: Store, spec: JobSpec, target: LeasedDevice, context: At
 def _run(
     store: Store, spec: JobSpec, target: LeasedDevice, kept: KeptConnection | None, context: AttemptContext
 ) -> None:
-    runners = kept.runners if kept else {}
-    with _held(target, kept, runners, context) as (supervisor, facts):
+    with _held(target, kept, context) as (supervisor, facts):
         if context.journal.readings == []:
             printed = {
                 "facts.txt": supervisor.link.call(lambda transport: ask_facts(transport, target.work_dir)),
@@ -69,7 +68,7 @@ def _run(
         specs = {"": spec, BASELINE: spec.baseline} if spec.baseline else {"": spec}
         readiness = Readiness(supervisor, context, spec, local=target.endpoint.url.startswith("local:"))
         benches = [
-            _device(store, each, prefix, target, supervisor, readiness, facts, runners, context)
+            _device(store, each, prefix, target, supervisor, readiness, facts, context)
             for prefix, each in specs.items()
         ]
         try:
@@ -92,7 +91,6 @@ def _device(
     supervisor: Supervisor,
     readiness: Readiness,
     facts: DeviceFacts,
-    runners: Runners,
     context: AttemptContext,
 ) -> AttemptDevice:
     with blaming(prefix):
@@ -107,7 +105,6 @@ def _device(
         context,
         failures,
         quota_bytes,
-        runners=runners,
         prefix=prefix,
         cpus=cpus,
         hold_clocks=spec.hold_clocks,
@@ -142,10 +139,7 @@ def _start(store: Store, spec: JobSpec, device: AttemptDevice, context: AttemptC
 
 @contextmanager
 def _held(
-    target: LeasedDevice,
-    kept: KeptConnection | None,
-    runners: Runners,
-    context: AttemptContext,
+    target: LeasedDevice, kept: KeptConnection | None, context: AttemptContext
 ) -> Iterator[tuple[Supervisor, DeviceFacts]]:
     """On the last job's connection, the attempt is opened as part of its first call."""
     journal, supervisor = context.journal, None
@@ -157,14 +151,14 @@ def _held(
         elif journal.facts is None:
             journal.facts = link.call(lambda transport: read_facts(transport, target.work_dir))
             context.save()
-        supervisor = Supervisor(link, journal.facts.work_dir, target.fence, kept.cached if kept else ())
+        supervisor = Supervisor(link, journal.facts.work_dir, target.fence, kept)
         if kept and kept.facts.boot_id:
             supervisor.assume(kept.facts.boot_id, "open")
         else:
             supervisor.open()
         yield supervisor, journal.facts
         if target.connections and (transport := link.detach()):
-            known = (journal.facts, read_at, journal.sensors, supervisor.cached, runners)
+            known = (journal.facts, read_at, journal.sensors, supervisor.cached, supervisor.runners)
             target.connections.keep(target.key, KeptConnection(transport, *known, supervisor.script("close")))
             supervisor = None
     except (Superseded, AssumedWrongly):

@@ -23,8 +23,6 @@ LINGER_S = 3
 FRESH_S = 60
 """How long facts are believed, on one connection to one boot of a device."""
 _CLEAN_UP_S = 10
-Runners = dict[Hashable, FileRef]
-"""The native runners that were found to suit a device, by their recipe and bundle."""
 
 
 class DeviceLink:
@@ -104,7 +102,8 @@ class KeptConnection:
     sensors: Sensors | None
     cached: Collection[str]
     """Trees that the device has."""
-    runners: Runners
+    runners: dict[Hashable, FileRef]
+    """The native runners that were found to suit it, by their recipe and bundle."""
     clean_up: str
     """The script that removes the last job's files. A next job removes them itself, as it opens."""
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from opfarm.bundles.bundle import Bundle
 from opfarm.errors import DeadlineExceeded, DeviceError, OpfarmError
-from opfarm.execution.connections import Runners
 from opfarm.execution.context import AttemptContext, JobCancelled
 from opfarm.execution.pinning import pinning_failure
 from opfarm.execution.playing import Launch, Player, Series
@@ -63,7 +62,6 @@ class AttemptDevice:
         signatures: Sequence[Signature],
         quota_bytes: int,
         *,
-        runners: Runners,
         prefix: str,
         cpus: list[int] | None,
         hold_clocks: bool,
@@ -80,7 +78,6 @@ class AttemptDevice:
         self._signatures = signatures
         self._stager = Stager(supervisor, store.files, context, quota_bytes)
         self._round_files = RoundFiles(supervisor, store.files, context)
-        self._runners = runners
         self._intercepts: Callable[[str], bool] | None = None
         self._expected: Mapping[str, str] = {}
         self._closing: PlannedRound | None = None
@@ -90,10 +87,10 @@ class AttemptDevice:
 
     def stage_runner(self, recipe: Recipe, bundle: Bundle) -> str:
         key = recipe, bundle.model_dump_json()
-        program = self._runners.get(key)
+        program = self._supervisor.runners.get(key)
         if program is None or not self.files.retain(program.sha256):
             program = native_runner(recipe, bundle, self.facts, self.files, self.progress)
-            self._runners[key] = program
+            self._supervisor.runners[key] = program
         return f"{self.stage('agent', [program])}/{program.name}"
 
     def deliver(self) -> None:
@@ -197,10 +194,11 @@ class AttemptDevice:
 
     def overhear(self, name: str, command: Command) -> str:
         """Run a `tool` round for what it says, however it ends: its log, its error and its system log."""
+        self._offer(asked := PlannedRound(name, "tool", command))
         if done := self.finished(name):
             return done.log(self.files)
-        (played,) = self._play([PlannedRound(name, "tool", command)])
-        ended = self._ended(self.prefix + name, "tool", played, writes_records=command.writes_records)
+        (played,) = self._play([asked])
+        ended = self._ended_as(asked, played)
         ending = ended.ending
         if ending.rebooted or (ending.exit and ending.exit.reason == "timeout"):
             self._context.journal.failed_rounds.append(ended.done)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shlex
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import opfarm_agent
 from opfarm.errors import DeviceError
-from opfarm.execution.connections import DeviceLink
+from opfarm.execution.connections import DeviceLink, KeptConnection
 from opfarm.execution.context import Superseded
 from opfarm.runtimes.rounds import Command
 from opfarm.transports.base import Completed, Transport
@@ -38,12 +38,15 @@ class AssumedWrongly(Exception):
 
 
 class Supervisor:
-    def __init__(self, link: DeviceLink, work_dir: str, fence: Fence, cached: Iterable[str] = ()) -> None:
+    def __init__(
+        self, link: DeviceLink, work_dir: str, fence: Fence, kept: KeptConnection | None = None
+    ) -> None:
         self.link = link
         self.work_dir = work_dir
         self.attempt_dir = f"{work_dir}/attempts/{fence.attempt}"
-        self.cached = set(cached)
+        self.cached = set(kept.cached if kept else ())
         """The trees that the device was last known to have."""
+        self.runners = kept.runners if kept else {}
         self._fence = fence
         self._path = f"{work_dir}/supervisor-{_script_hash()[:16]}.sh"
         self._assumptions: list[str] = []

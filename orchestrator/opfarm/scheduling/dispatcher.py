@@ -67,14 +67,15 @@ class Dispatcher:
 
     def dispatch_to(self, session: Session, device_id: str) -> AttemptRow | None:
         """The next attempt of a device that is free. Unless it is claimed, the loop will send its task."""
-        attempts = [] if self._store.lack_of_room() else dispatch(session, live_hosts(session), device_id)
-        return attempts[0] if attempts else None
+        return next(iter(self._dispatch(session, live_hosts(session), device_id)), None)
+
+    def _dispatch(self, session: Session, hosts: set[str], device_id: str | None = None) -> list[AttemptRow]:
+        return [] if self._store.lack_of_room() else dispatch(session, hosts, device_id)
 
     def _take_due(self, session: Session) -> list[AttemptRow]:
         """Dispatch to the devices that are due. Commit, then send what it returns."""
         hosts = live_hosts(session)
-        if not self._store.lack_of_room():
-            dispatch(session, hosts)
+        self._dispatch(session, hosts)
         due = due_for_sending(session, hosts)
         for attempt in due:
             attempt.sent_at = now(session)

@@ -93,19 +93,16 @@ def run_attempt(
 
     def run_successor(lease: AttemptLease) -> None:
         with letting_go(lease.attempt.id):
-            run(lease)
+            _run(store, lease, stopping, dispatcher, connections, start)
 
     def start(lease: AttemptLease) -> None:
         thread = threading.Thread(target=run_successor, args=(lease,), name=f"attempt-{lease.attempt.id}")
         thread.start()
         successors.append(thread)
 
-    def run(lease: AttemptLease) -> None:
-        _run(store, lease, stopping, dispatcher, connections, start)
-
     try:
         if not stopping.is_set() and (lease := AttemptLease.claim(store, attempt_id, token, stopping)):
-            run(lease)
+            _run(store, lease, stopping, dispatcher, connections, start)
     finally:
         while successors:
             successors.popleft().join()
