@@ -12,6 +12,7 @@ from opfarm.errors import InfrastructureError, OpfarmError
 from opfarm.scheduling.broker import RUN_ATTEMPT, TICK_QUEUE, broker_url, celery_app, check_broker, queue_of
 from opfarm.service import beat, worker
 from opfarm.store.database import Store
+from tests import networks
 from tests.lab import postgres as lab_postgres
 from tests.lab.machine import wait_until
 from tests.serving import Server, write_certificate
@@ -113,6 +114,27 @@ def test_a_lab_host_with_no_shared_files_runs_its_devices_at_once_through_broker
     assert job in {json.loads(line).get("job") for line in log.read_text().splitlines()}
     said = log.read_text() + json.dumps(result) + cli.log(job) + cli("status", "--json").stdout
     assert not [secret for secret in (PASSWORD, lab_postgres.PASSWORD, token) if secret in said]
+
+
+def test_a_lab_host_fetches_the_next_model_while_its_board_runs(
+    cli, postgres_store, broker, openssh_board, model, tmp_path
+):
+    with closing(Server(postgres_store)) as server:
+        lab = {"OPFARM_SERVER_URL": server.url, "OPFARM_WORKER_TOKEN": server.token("worker")}
+        lab["OPFARM_HOME"] = str(tmp_path / "lab1")
+        running = cli.start("worker", "--host", "lab1", env=os.environ | lab, stderr=subprocess.DEVNULL)
+        cli.add("board", openssh_board, "--host", "lab1")
+        endless = cli.json("submit", model, "--device", "board", *ENDLESS)["id"]
+        try:
+            wider = networks.classifier(tmp_path / "wider.onnx", width=96)
+            job = cli.json("submit", wider, "--device", "board", *QUICK, "--level", "off")
+            wait_until(lambda: list(tmp_path.glob(f"lab1/file-cache/*/{job['model']['sha256']}")), "it")
+            assert cli.json("job", "show", job["id"])["status"] == "queued"
+        finally:
+            cli("job", "cancel", endless)
+        assert cli.json("job", "wait", job["id"])["status"] == "succeeded"
+        running.terminate()
+        assert running.wait(100) == 0
 
 
 def test_ticks_expire_carry_nothing_and_never_pile_up(broker):

@@ -15,7 +15,7 @@ from opfarm.fleet.device import LOCAL, device_info, holder_of
 from opfarm.fleet.health import check_due_at
 from opfarm.fleet.reservations import expire_reservation, obstacle
 from opfarm.scheduling.health_checks import FARM, new_check
-from opfarm.scheduling.lanes import devices_of, leave_lane
+from opfarm.scheduling.lanes import LEASED, devices_of, leave_lane
 from opfarm.scheduling.leases import next_token
 from opfarm.settings import LEASE_S
 from opfarm.store.database import now
@@ -32,10 +32,9 @@ _LONGEST_REST_S = 300
 _AVOIDED_REST_S = 2
 _CHECK_AGAIN_S = 60
 _ATTENDED_S = 2
-_LEASED = exists().where(LeaseRow.device_id == DeviceRow.id)
 _ROUTED = exists().where(RouteRow.device_id == DeviceRow.id)
 # The statements on every job's path are built once, since building one costs more than running it.
-_OF_HOSTS = select(DeviceRow, _LEASED, _ROUTED).where(DeviceRow.host.in_(bindparam("hosts")))
+_OF_HOSTS = select(DeviceRow, LEASED, _ROUTED).where(DeviceRow.host.in_(bindparam("hosts")))
 _DUE = _OF_HOSTS.where(DeviceRow.look_at <= bindparam("moment"))
 _ANY_DUE = _DUE.with_only_columns(DeviceRow.id).limit(1)
 _FIRST_DUE = _DUE.order_by(DeviceRow.faults, DeviceRow.name).limit(_BATCH)
@@ -110,7 +109,7 @@ def dispatch_own(session: Session, own: Mapping[str, list[int]], hosts: Collecti
     left = {lane_id: sorted(numbers, reverse=True) for lane_id, numbers in own.items()}
     session.execute(update(LaneRow).where(LaneRow.id.in_(own)).values(attended_until=moment + _ATTENDED_S))
     routed = select(RouteRow.device_id).where(RouteRow.lane_id.in_(own))
-    free = select(DeviceRow).where(DeviceRow.host == LOCAL, DeviceRow.id.in_(routed), ~_LEASED)
+    free = select(DeviceRow).where(DeviceRow.host == LOCAL, DeviceRow.id.in_(routed), ~LEASED)
     for device in session.scalars(free.order_by(DeviceRow.faults, DeviceRow.name)).all():
         heads = [
             head
@@ -122,6 +121,18 @@ def dispatch_own(session: Session, own: Mapping[str, list[int]], hosts: Collecti
             if job.lane_id == winner.lane.id:
                 take_turn(device, winner, heads, moment)
                 _bind(session, job, device, moment)
+
+
+def busy_devices(session: Session, host: str) -> Sequence[DeviceRow]:
+    return session.scalars(select(DeviceRow).where(DeviceRow.host == host, LEASED)).all()
+
+
+def likely_next(session: Session, device: DeviceRow) -> int | None:
+    """The number of the job that the device would get if it were free now. This one only reads."""
+    session.expunge(device)
+    moment = now(session)
+    heads = _heads(session, device, {device.host}, moment)
+    return next_turn(device, heads, moment).number if heads else None
 
 
 def _heads(session: Session, device: DeviceRow, hosts: Collection[str], moment: float) -> list[Head]:

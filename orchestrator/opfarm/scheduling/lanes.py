@@ -11,9 +11,10 @@ from sqlalchemy.orm import Session
 from opfarm.fleet.matching import candidates, selects
 from opfarm.store.tables import DeviceRow, JobRow, LaneRow, LeaseRow, RouteRow
 
+LEASED = exists().where(LeaseRow.device_id == DeviceRow.id)
 _TAKERS = select(RouteRow.device_id).where(RouteRow.lane_id == bindparam("lane"))
-_FREE = ~exists().where(LeaseRow.device_id == DeviceRow.id)  # A busy one is looked at on its release.
-_LOOK_AT_TAKERS = update(DeviceRow).where(DeviceRow.id.in_(_TAKERS), _FREE).values(look_at=0.0)
+# A busy one is looked at on its release.
+_LOOK_AT_TAKERS = update(DeviceRow).where(DeviceRow.id.in_(_TAKERS), ~LEASED).values(look_at=0.0)
 _ANY_JOB = select(JobRow.number).where(JobRow.lane_id == bindparam("lane")).limit(1)
 
 

@@ -25,9 +25,11 @@ from opfarm.scheduling.broker import (
     queue_of,
 )
 from opfarm.scheduling.dispatcher import Dispatcher
+from opfarm.scheduling.fetching_ahead import AheadFetcher
 from opfarm.scheduling.task import letting_go, run_attempt
 from opfarm.settings import check_numbers
 from opfarm.store.database import Store
+from opfarm.store.file_cache import FileCache
 from opfarm.store.tables import AttemptRow
 
 MAX_ATTEMPTS_AT_ONCE = 512
@@ -59,6 +61,9 @@ def run_worker(store: Store, host: str) -> None:
     def ready(**_: object) -> None:
         log.info("The worker for the host %s is taking jobs.", host)
         loop.start()
+        if isinstance(store.files, FileCache):
+            fetcher = AheadFetcher(store, store.files, host)
+            threading.Thread(target=fetcher.run, args=(stopping,), name="fetcher", daemon=True).start()
 
     dispatcher = Dispatcher(store, host, send)
     loop = threading.Thread(target=dispatcher.run, args=(stopping,), name="dispatcher")

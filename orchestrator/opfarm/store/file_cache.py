@@ -1,9 +1,10 @@
 """A lab host's files: the orchestrator has them all, and this host keeps those that it used last."""
 
 import os
+import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,7 @@ from opfarm.errors import InfrastructureError, SpecError
 from opfarm.settings import FILE_CACHE_GB
 from opfarm.store.file_client import FileClient, connect
 from opfarm.store.files import FileStore
+from opfarm_protocol.base import FileRef
 
 _IN_USE_S = 600
 """A file whose path was handed out this recently may be about to be opened, so it stays, quota or not."""
@@ -45,6 +47,19 @@ class FileCache(FileStore):
                     self._server.download(sha256, Path(folder, "partial"))
                     self.take(Path(folder, "partial"), sha256)
         return super().path(sha256)
+
+    @property
+    def is_transferring(self) -> bool:
+        with self._lock:
+            return any(turn.locked() for turn in self._transfers.values())
+
+    def fetch_if_room(self, files: Collection[FileRef]) -> None:
+        """For a job that may never come, so it takes at most half of the quota and of the free space."""
+        absent = {file.sha256: file.size_bytes for file in files if not self._touch(file.sha256)}
+        self.root.mkdir(exist_ok=True)
+        if 2 * sum(absent.values()) <= min(self._quota_bytes, shutil.disk_usage(self.root).free):
+            for sha256 in absent:
+                self.path(sha256)
 
     def has(self, sha256: str) -> bool:
         """Whether the farm has it. A copy here proves nothing: the orchestrator's may have been pruned."""
