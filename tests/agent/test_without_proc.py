@@ -93,11 +93,15 @@ def test_a_process_that_has_the_pid_of_an_earlier_one_is_left_alone(attempt, mac
 
 def test_a_caller_that_has_gone_takes_its_scripts_children_with_it(mac, local_device):
     """The shell leads no process group here, so its family must be looked up."""
-    with subprocess.Popen(mac.sh, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as shell:
+    words = ["env", "--default-signal=HUP", *mac.sh]  # As a link starts it, even if pytest is under nohup.
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as shell:
         shell.stdin.write(_wrap("sleep 323; :", "exit $code"))
         shell.stdin.flush()
         wait_until(lambda: "sleep 323" in local_device.processes(), "the script to start")
-    wait_until(lambda: "sleep 323" not in local_device.processes(), "the script to end")
+
+        shell.stdin.close()
+
+        wait_until(lambda: "sleep 323" not in local_device.processes(), "the script to end")
 
 
 def test_libraries_are_on_the_path_of_both_loaders(local_device):
