@@ -2,7 +2,7 @@
 all:
   vars:
     # Paths are on the machine that runs Ansible. Keep the passwords in Ansible Vault.
-    opfarm_wheel: ../dist/opfarm-0.1.0-py3-none-any.whl
+    opfarm_wheel: ../dist/opfarm-0.2.0-py3-none-any.whl
     opfarm_address: farm.example.com
     opfarm_ca_file: tls/farm.pem  # A self-signed certificate is its own authority.
     opfarm_database_password: "{{ vault_database_password }}"
