@@ -44,8 +44,7 @@ show_service() { # AGE_CS NAME [ARGUMENT...]
         note "$2"
     fi
     echo "service $2"
-    cat "$dump"
-    echo
+    say_file "$dump"
 }
 
 sample() { # SOURCES [cheap]: paths, and perhaps the word "thermalservice", which a cheap sample skips

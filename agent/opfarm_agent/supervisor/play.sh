@@ -31,7 +31,7 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: fails if the files cannot be lis
     # If the disk is full, the launch of the next round will show it.
     { [ -n "$4" ] && exited_well; } || read_room
     print_aftermath "$2" || return 1
-    if [ -s "$control/survey" ]; then echo "$section survey" && cat "$control/survey"; fi
+    if [ -s "$control/survey" ]; then echo "$section survey" && say_file "$control/survey"; fi
     for side in "$mine/rounds/$2"+*; do
         [ -d "$side" ] || continue
         echo "$section side ${side##*/}"

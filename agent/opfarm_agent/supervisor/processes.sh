@@ -3,7 +3,8 @@
 inspect() { # PID: sets $parent and $stamp, or fails if it has ended
     parent='' stamp=$1:0:$boot
     [ -d /proc/self ] || { inspect_with_ps "$1"; return; }
-    { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return 1
+    # Its first thread's entry, because qemu-user makes up the other for the process that asks.
+    { read -r stat <"/proc/$1/task/$1/stat"; } 2>/dev/null || return 1
     set -- "$1" ${stat##*) }
     parent=$3 stamp=$1:${21}:$boot
     [ "$2" != Z ]
@@ -24,8 +25,7 @@ list_processes() { # Prints "PID PARENT" for each
     done
 }
 
-# From a subshell, because qemu-user makes up the /proc entry of the process that asks.
-own_stamp() { (inspect $own_pid && echo "$stamp"); }
+own_stamp() { inspect $own_pid && echo "$stamp"; }
 
 # For a subshell, whose $$ is its parent's.
 find_own_pid() { { read -r own_pid _ </proc/self/stat; } 2>/dev/null || own_pid=$(exec sh -c 'echo $PPID'); }

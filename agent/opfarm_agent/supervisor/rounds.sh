@@ -72,9 +72,9 @@ op_supervise() { # as launch
     restore_clocks
     echo $code >"$control/exited"
     kill $companions
+    if has flock; then flock -u 9 9>&9; fi
     wait
     record_exit "$control" $code
-    if has flock; then flock -u 9 9>&9; fi
     true >"$control/ended"
     if noted_lives "$control/follower"; then kill -USR1 "${noted%%:*}"; fi
     # Whatever the runner left behind is in our process group, if we lead one.

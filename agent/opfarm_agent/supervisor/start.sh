@@ -22,11 +22,14 @@ if [ -d "$work/sysroot" ]; then sysroot=$work/sysroot PATH=$work/sysroot/bin:$PA
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
-# mksh has no printf of its own, and its echo reads backslashes.
-case ${KSH_VERSION-} in
-?*) say() { print -r -- "$1"; } ;;
-*) say() { printf '%s\n' "$1"; } ;;
-esac
+# mksh has no printf of its own, and its echo reads backslashes. It can read a file without starting a program.
+if [ -n "${KSH_VERSION-}" ]; then
+    say() { print -r -- "$1"; }
+    say_file() { print -r -- "$(<"$1")"; }
+else
+    say() { printf '%s\n' "$1"; }
+    say_file() { cat "$1" && echo; }
+fi
 
 fail() {
     say "$*" >&2
