@@ -60,6 +60,15 @@ def test_rounds_of_another_script_follow_only_a_success(attempt, ending, order):
     assert attempt.read("attempts/a1/rounds/order").split() == order
 
 
+def test_an_old_series_starts_no_further_round_and_the_next_call_goes_on(attempt):
+    set_constant(attempt, "SERIES_S", 1)
+    script = 'echo "${PWD##*/}" >>../order; sleep 1'
+
+    assert len(attempt.play("a b", script).rounds) == 1
+    assert attempt.play("b", script).rounds[0].exited_well
+    assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b"]
+
+
 def test_nothing_is_launched_on_a_wrong_assumption(attempt):
     opened = ["assuming", attempt("open"), "open"]
 

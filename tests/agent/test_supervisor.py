@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -59,11 +60,16 @@ class Attempt:
         return made
 
 
+def with_series_of(seconds):
+    """The supervisor, for a test that must not depend on how long rounds take."""
+    return re.sub(rb"(?m)^SERIES_S=.*", b"SERIES_S=%d" % seconds, supervisor_script())
+
+
 @pytest.fixture(params=["dropbear_board", "busybox_board", "phone"])
 def attempt(request):
     device = request.getfixturevalue(request.param)
     work = f"{device.home}/{secrets.token_hex(4)}"
-    device.shell(f"mkdir -p {work} && cat > {work}/supervisor.sh", supervisor_script())
+    device.shell(f"mkdir -p {work} && cat > {work}/supervisor.sh", with_series_of(9999))
     made = Attempt(device, work)
     made("open")
     yield made

@@ -13,7 +13,7 @@ import pytest
 from opfarm.execution.supervisor import runner_script, supervisor_script
 from opfarm.runtimes.rounds import Command
 from opfarm.transports.shell import _wrap
-from tests.agent.test_supervisor import Attempt
+from tests.agent.test_supervisor import Attempt, with_series_of
 from tests.lab.machine import wait_until
 from tests.lab.packages import unavailable
 
@@ -65,6 +65,12 @@ def test_stopping_a_round_ends_the_runners_children_too(attempt, local_device):
 
     assert attempt.follow()[-1]["reason"] == "stopped"
     wait_until(lambda: not any("sleep 3" in line for line in local_device.processes()), "them to end")
+
+
+def test_an_old_series_ends_without_an_uptime_too(attempt, tmp_path):
+    (tmp_path / "supervisor.sh").write_bytes(with_series_of(1))
+
+    assert len(attempt.play("a b", "sleep 1").rounds) == 1
 
 
 @pytest.mark.parametrize("crashed", [False, True])

@@ -14,7 +14,7 @@ from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
 from opfarm.transports.shell import ShellTransport
 from tests.lab.machine import wait_until
-from tests.user import QUICK
+from tests.user import QUICK, artifact
 
 
 class Worker:
@@ -25,15 +25,15 @@ class Worker:
         self.others = self.attempts_on_the_device()
         """Those of the other tests' farms."""
 
-    def logins_for_a_job(self, *flags):
+    def logins_for_a_job(self, *flags, counts=QUICK):
         before, sent = self.board.relay.connections, []
-        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *QUICK, *flags)["id"]
+        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *counts, *flags)["id"]
         dispatcher = Dispatcher(self.store, "local", sent.append)
         dispatcher.chores()
         dispatcher.step()
         (attempt,) = sent
         run_attempt(self.store, attempt.id, attempt.token, threading.Event(), None, self.pool)
-        result = self.cli.json("job", "show", job)
+        result = self.result = self.cli.json("job", "show", job)
         assert (result["status"], result["attempts"]) == ("succeeded", 1), result["error"]
         assert "Lost the connection" not in self.cli.log(job)
         return self.board.relay.connections - before
@@ -65,14 +65,37 @@ def test_a_queue_logs_in_once_and_its_files_go_with_the_next_job_or_the_worker(w
     worker.board.wait_until_idle()
 
 
-def test_a_job_like_the_last_calls_for_its_first_round_and_then_for_all_the_rest(worker, monkeypatch):
+@pytest.mark.parametrize(
+    ("counts", "level", "calls"),
+    [(QUICK, "basic", 1), (QUICK, "off", 1), (("--iterations", 3), "basic", 2)],
+    ids=["given", "given, no profile", "warm-up left open"],
+)
+def test_a_job_like_the_last_takes_one_call_and_another_if_its_first_round_decides_the_counts(
+    worker, series_of, counts, level, calls
+):
+    series_of(9999)
     worker.logins_for_a_job()
 
-    monkeypatch.setattr(pacing, "_SERIES_S", 600)
     with mock.patch.object(ShellTransport, "_call", autospec=True, side_effect=ShellTransport._call) as call:
-        worker.logins_for_a_job("--rounds", 5, "--level", "basic")
+        worker.logins_for_a_job("--rounds", 3, "--level", level, counts=counts)
 
-    assert call.call_count == 2
+    assert call.call_count == calls
+    names = {found["name"] for found in worker.result["artifacts"]}
+    assert {name for name in names if "output" in name and "round" in name} == {"round-1/output-0.bin"}
+    assert ("profile/profile.json" in names) is (level == "basic")
+    assert [len(times) for times in worker.result["latency_us"]["rounds"]] == [3] * 3
+
+
+def test_a_long_first_round_leaves_the_profiled_pass_to_the_host(worker, series_of, monkeypatch):
+    """The pass that was sent with it has a loop that might not fit."""
+    series_of(0)
+    monkeypatch.setattr(pacing, "_PROFILE_BUDGET_S", 0)
+    worker.logins_for_a_job()
+
+    worker.logins_for_a_job("--level", "basic")
+
+    records = artifact(worker.result, "profile/records.jsonl").read_text()
+    assert "first_inference" in records and '"timed"' not in records
 
 
 def test_a_queue_chooses_its_native_runner_once(worker):

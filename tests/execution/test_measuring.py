@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from opfarm.execution import held_device, pacing, turns
+from opfarm.execution import held_device, turns
 from opfarm.execution.round_failure import out_of_time
 from opfarm.execution.supervisor import runner_script
 from opfarm.scheduling.attempt_lease import AttemptLease
@@ -149,9 +149,9 @@ def test_rounds_that_were_sent_ahead_stop_for_heat_and_each_is_told_its_own_cond
 
 
 @pytest.fixture
-def before_each_runner(monkeypatch):
+def before_each_runner(monkeypatch, series_of):
     """Runs some sh in each round's folder first. All rounds that are certain go in one call."""
-    monkeypatch.setattr(pacing, "_SERIES_S", 600)
+    series_of(9999)
     return lambda words: monkeypatch.setattr(
         held_device, "runner_script", lambda *given: f"{words}\n{runner_script(*given)}"
     )

@@ -208,7 +208,7 @@ def test_the_warm_up_grows_until_a_round_is_steady_unless_it_was_given():
         ({"rounds": 3}, ["throttled"], 0.5, 4, True),
         ({"rounds": 1000}, [], 0.01, 17, False),
         ({"budget_s": 1.6}, [], 0.5, 3, True),
-        ({}, [], 2, 3, False),
+        ({}, [], 2, 5, True),
         ({}, ["warming"], 0.5, 2, False),
         ({"baseline": spec()}, [], 0.5, 2, False),
     ],
@@ -219,6 +219,16 @@ def test_only_rounds_that_are_certain_and_alike_are_sent_ahead(fields, flags, co
     assert pacing.certain_rounds(spec(**fields), []) == {"round-1": "turn-1"}
     assert list(pacing.certain_rounds(spec(**fields), [first])) == [f"round-{n}" for n in range(2, last + 1)]
     assert pacing.may_end_with(last - 1, spec(**fields), [first]) is may_end
+
+
+@pytest.mark.parametrize("left_open", [None, "rounds", "warmup", "iterations"])
+def test_a_first_round_takes_the_others_along_only_if_the_user_gave_every_count(left_open):
+    job = spec(**{name: 3 for name in ("rounds", "warmup", "iterations") if name != left_open})
+
+    certain = pacing.certain_rounds(job, [])
+
+    assert list(certain) == (["round-1"] if left_open else ["round-1", "round-2", "round-3"])
+    assert pacing.may_end_with(len(certain), job, []) is (left_open is None)
 
 
 def test_clusters_are_named_by_their_top_clock():

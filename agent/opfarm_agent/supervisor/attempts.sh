@@ -3,6 +3,7 @@
 SUPERSEDED=90
 ASSUMED_WRONGLY=92
 ABANDONED_AFTER_S=86400
+entered=''
 
 stop_attempt() { # ATTEMPT_FOLDER
     for control in "$1"/control/*; do
@@ -29,6 +30,8 @@ discard_attempt() { # ATTEMPT_FOLDER. One whose runner cannot be killed stays, s
 
 # The mutex orders short changes of state. The device lock lasts a whole round.
 enter() {
+    [ -z "$entered" ] || return 0
+    entered=yes
     if has flock; then
         exec 8>>"$work/mutex"
         flock -x 8 8>&8 || fail "Cannot lock $work/mutex."
@@ -50,6 +53,7 @@ enter() {
 }
 
 leave() {
+    entered=''
     trap - EXIT
     if has flock; then exec 8>&-; else rm -f "$work/mutex.owner"; fi
 }
@@ -88,9 +92,11 @@ op_open() { # Prints the boot, by which the host tells whether what it knows of 
 
 # Saves the host a call: it goes on to the operation only if an earlier one answers as the host expects.
 op_assuming() { # ANSWER 'EARLIER_OPERATION ARGUMENT...' OPERATION [ARGUMENT...]
+    enter
     [ "$(op_$2)" = "$1" ] || exit $ASSUMED_WRONGLY
     operation=$3
     shift 3
+    [ "$operation" = assuming ] || leave
     "op_$operation" "$@"
 }
 

@@ -2,20 +2,22 @@
 
 INLINE_BYTES=262144
 INLINE_FILES=8
+SERIES_S=5
 
-# Each round starts once the last has exited with 0 and has been printed. LINES are those of the first one's spool
-# that the host has: it is then only followed, since after a reboot the device may have forgotten its launch.
+# Each round starts once the last has exited with 0 and has been printed, if the series is still young. LINES are
+# those of the first one's spool that the host has: it is then only followed, since after a reboot the device may
+# have forgotten its launch.
 op_play() { # MARK LINES [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...
     section=$1 heard=$2
     shift 2
     while [ $# -gt 0 ]; do
         for name in $1; do
             verdict=launched
-            [ "$heard" -gt 0 ] || launch "$name" "$2" "$3" "$4" "$5" "$6"
+            [ "$heard" -gt 0 ] || launch "$name" "$2" "$3" "$4" "$5" "$6" "$1"
             [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
             more=yes
             [ "$name" != "${1##* }" ] || [ $# -gt 6 ] || more=''
-            op_follow "$section" "$name" "$heard" $more && exited_well || return 0
+            op_follow "$section" "$name" "$heard" $more && exited_well && is_young || return 0
             heard=0
         done
         shift $(($# < 6 ? $# : 6))
@@ -23,6 +25,13 @@ op_play() { # MARK LINES [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...
 }
 
 exited_well() { { read -r code <"$control/exited"; } 2>/dev/null && [ "$code" = 0 ]; }
+
+# The host logs and stores a series only at its end. Where there is no uptime, as on macOS, sh counts seconds.
+is_young() {
+    now_s=${SECONDS:-0}
+    { IFS=. read -r now_s _ </proc/uptime; } 2>/dev/null
+    [ $((now_s - uptime_s)) -lt $SERIES_S ]
+}
 
 op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: fails if the files cannot be listed
     section=$1 control=$mine/control/$2 room=''

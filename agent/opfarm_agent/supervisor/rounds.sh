@@ -3,7 +3,7 @@
 PROTOCOL=1
 
 # Sets $verdict to "launched", "busy" or "unready". Launching a round twice runs it once.
-launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
+launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK [SERIES]]]]
     detach=''
     has setsid && detach=setsid
     # The supervisor closes its output once it has decided, which ends this wait.
@@ -25,6 +25,14 @@ take_device() {
     has flock || return 0
     exec 9>>"$work/lock"
     flock -xn 9 9>&9
+}
+
+make_folders() { # ROUND...: one mkdir serves a whole series
+    for name in "$@"; do
+        shift
+        set -- "$@" "$mine/control/$name" "$mine/rounds/$name"
+    done
+    mkdir -p "$@"
 }
 
 record() { # SEQ FIELDS
@@ -50,8 +58,9 @@ op_supervise() { # as launch
     [ -d "$mine" ] || fail "The folder $mine is gone."
     [ ! -s "$control/supervisor" ] || { echo launched && exit; }
     take_device || { echo busy && exit; }
-    [ ! -e "$round" ] || rm -rf "$round"
-    mkdir -p "$control" "$round" && say "$3" >"$control/script" || exit 1
+    [ ! -e "$round/records.jsonl" ] || rm -rf "$round"
+    [ -d "$round" ] || make_folders "$1" $7 || exit 1
+    say "$3" >"$control/script" || exit 1
     [ -z "$6" ] || check_readiness "$control/survey" $6 || { echo unready && exit; }
     record_hello || exit 1
     own_stamp >"$control/supervisor" || exit 1

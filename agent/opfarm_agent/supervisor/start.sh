@@ -25,7 +25,7 @@ has() { command -v "$1" >/dev/null 2>&1; }
 # mksh has no printf of its own, and its echo reads backslashes. It can read a file without starting a program.
 if [ -n "${KSH_VERSION-}" ]; then
     say() { print -r -- "$1"; }
-    say_file() { print -r -- "$(<"$1")"; }
+    say_file() { [ -r "$1" ] && print -r -- "$(<"$1")"; }
 else
     say() { printf '%s\n' "$1"; }
     say_file() { cat "$1" && echo; }

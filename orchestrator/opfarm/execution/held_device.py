@@ -1,9 +1,9 @@
 """A device held for one attempt: runs the rounds that a driver asks for, and keeps them in the journal."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from opfarm.bundles.bundle import Bundle
@@ -79,8 +79,7 @@ class AttemptDevice:
         self._stager = Stager(supervisor, store.files, context, quota_bytes)
         self._round_files = RoundFiles(supervisor, store.files, context)
         self._intercepts: Callable[[str], bool] | None = None
-        self._expected: Mapping[str, str] = {}
-        self._closing: PlannedRound | None = None
+        self._expected: Sequence[PlannedRound] = ()
 
     def stage(self, role: str, files: Sequence[FileRef]) -> str:
         return self._stager.plan(role, files)
@@ -117,12 +116,9 @@ class AttemptDevice:
         self._offer(asked := PlannedRound(name, purpose, command))
         return (self.finished(name) or self._run(asked)).model_copy(update={"name": name})
 
-    def expect(self, rounds: Mapping[str, str], closing: PlannedRound | None) -> None:
-        """The first of these timed rounds takes the others along, with its command, and then `closing`.
-
-        Each has its pause.
-        """
-        self._expected, self._closing = rounds, closing
+    def expect(self, series: Sequence[PlannedRound]) -> None:
+        """When the driver asks for the first of these rounds, it takes the others along."""
+        self._expected = series
 
     def finished(self, name: str) -> Round | None:
         return next((done for done in self._context.journal.rounds if done.name == self.prefix + name), None)
@@ -207,10 +203,7 @@ class AttemptDevice:
         return "\n".join([self._keep(ended.done).log(self.files), *errors, self._system_lines(ended.listing)])
 
     def _run(self, asked: PlannedRound) -> Round:
-        plan = [asked]
-        if asked.name == next(iter(self._expected), None):
-            plan = [replace(asked, name=name, pause=pause) for name, pause in self._expected.items()]
-            plan += [self._closing] if self._closing else []
+        plan = self._expected if self._expected and self._expected[0].name == asked.name else [asked]
         for planned, played in self._not_kept(plan, self._play(plan)):
             ended = self._ended_as(planned, played)
             if error := self._failure(ended):

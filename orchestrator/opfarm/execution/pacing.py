@@ -24,9 +24,9 @@ _SETTLED = 5
 _SLOW_MODEL_S = 1
 """What a slow model may take, in each round, for enough samples to show a drift."""
 _MOST_SETS = 1000
-_LONGEST_SERIES, _SERIES_S = 16, 5
-"""The rounds of a series are logged and stored only at its end."""
+_LONGEST_SERIES = 16
 _PROFILED, _PROFILE_BUDGET_S = 20, 5
+"""No less than the supervisor's `SERIES_S`: a pass that follows a first round so soon is known to fit."""
 
 
 @dataclass(frozen=True)
@@ -67,18 +67,14 @@ def pause_name(earlier: Sequence[RoundSet]) -> str:
 
 
 def certain_rounds(spec: JobSpec, sets: Sequence[RoundSet]) -> dict[str, str]:
-    """The next round and those that are sure to follow it with the same loop, each with its pause's name."""
+    """The next round and those that are sure to follow with the same counts, each with its pause's name."""
     rounds = {round_name(sets): pause_name(sets)}
     may_grow = spec.warmup is None and _growths(sets) == len(sets) < _MOST_GROWTHS
-    if spec.baseline or not sets or may_grow:
+    if not _can_plan(spec, sets) or may_grow:
         return rounds
-    best = _at_best(sets[-1])
+    best = _at_best(sets)
     hoped = [*sets, best]
-    while (
-        len(rounds) < _LONGEST_SERIES
-        and (len(rounds) + 1) * best.cost_s <= _SERIES_S
-        and _is_certain(spec, hoped)
-    ):
+    while len(rounds) < _LONGEST_SERIES and _is_certain(spec, hoped):
         rounds[round_name(hoped)] = pause_name(hoped)
         hoped.append(best)
     return rounds
@@ -86,9 +82,7 @@ def certain_rounds(spec: JobSpec, sets: Sequence[RoundSet]) -> dict[str, str]:
 
 def may_end_with(count: int, spec: JobSpec, sets: Sequence[RoundSet]) -> bool:
     """Whether no further round is certain, if the next `count` of a lone side are clean."""
-    if spec.baseline or not sets:
-        return False
-    return not _is_certain(spec, [*sets, *[_at_best(sets[-1])] * count])
+    return _can_plan(spec, sets) and not _is_certain(spec, [*sets, *[_at_best(sets)] * count])
 
 
 def timed_loop(
@@ -148,7 +142,14 @@ def reason_to_stop(
     return "budget" if spent_s + step * each_s > aim.budget_s or len(sets) >= _MOST_SETS else None
 
 
-def _at_best(one: RoundSet) -> RoundSet:
+def _can_plan(spec: JobSpec, sets: Sequence[RoundSet]) -> bool:
+    """It takes a first round to choose the counts that the user left open."""
+    return not spec.baseline and (bool(sets) or None not in (spec.rounds, spec.warmup, spec.iterations))
+
+
+def _at_best(sets: Sequence[RoundSet]) -> RoundSet:
+    """One more like the last, but clean."""
+    one = sets[-1] if sets else RoundSet([], 0)
     return RoundSet([done.model_copy(update={"flags": []}) for done in one.rounds], one.cost_s)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from opfarm.analysis.conditions import (
@@ -78,20 +78,19 @@ class AttemptSide:
             self.spec,
             pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us(), shared=True),
         )
-        with blaming(self.device.prefix):
-            return self.device.command_of(name, lambda: self._driver.timed(name, loop))
+        return self._command(name, loop)
 
     def has_run(self, earlier: Sequence[pacing.RoundSet]) -> bool:
         return self.device.finished(pacing.round_name(earlier)) is not None
 
     def timed(self, earlier: Sequence[pacing.RoundSet], certain: Mapping[str, str]) -> TimedRound:
         """Run the next round, unless the journal has it. `certain` is from `pacing.certain_rounds`."""
-        if not self.has_run(earlier):
-            may_end = pacing.may_end_with(len(certain), self.spec, earlier)
-            self.device.expect(certain, self._profiled_pass() if may_end else None)
         loop = in_generations(
             self.spec, pacing.timed_loop(self.spec, earlier, self._first_us, self._last_median_us())
         )
+        if not self.has_run(earlier):
+            may_end = pacing.may_end_with(len(certain), self.spec, earlier)
+            self.device.expect([*self._series(certain, loop), *(self._profiled_pass() if may_end else ())])
         done, cost_s = self._run(pacing.round_name(earlier), loop)
         pause = self._context.journal.pauses[pacing.pause_name(earlier)]
         self._timed.append(done)
@@ -163,17 +162,28 @@ class AttemptSide:
     def _sensors(self) -> Sensors:
         return self._context.journal.sensors or Sensors()
 
+    def _command(self, name: str, loop: Loop) -> Command | None:
+        with blaming(self.device.prefix):
+            return self.device.command_of(name, lambda: self._driver.timed(name, loop))
+
+    def _series(self, certain: Mapping[str, str], loop: Loop) -> Iterator[PlannedRound]:
+        """Only the first may keep its outputs."""
+        for name, pause in certain.items():
+            if command := self._command(name, loop):
+                yield PlannedRound(name, "timed", command, pause)
+            loop = replace(loop, keep_outputs=False)
+
     def _run_profile(self) -> None:
         """Its loop rests on the first round, so that it is the same if the pass was sent ahead."""
-        loop = pacing.profiled_loop(self.spec, self._rounds[0].median_us)
+        loop = pacing.profiled_loop(self.spec, self._rounds[0].median_us if self._rounds else None)
         self._driver.profile(Loop(iterations=1, min_iterations=1) if self.spec.prompt else loop)
 
-    def _profiled_pass(self) -> PlannedRound | None:
-        """Unless it has run, or needs another round first."""
-        first = self.device.first_round_of(self._run_profile)
-        return (
-            first if first and first.purpose == "profile" and not self.device.finished(first.name) else None
-        )
+    def _profiled_pass(self) -> Iterator[PlannedRound]:
+        """Unless it has run, or needs another round first. At level `off`, only a timed round can tell."""
+        if self._rounds or self.spec.level != "off":
+            first = self.device.first_round_of(self._run_profile)
+            if first and first.purpose == "profile" and not self.device.finished(first.name):
+                yield first
 
     def _run(self, name: str, loop: Loop) -> tuple[Round, float]:
         with blaming(self.device.prefix):

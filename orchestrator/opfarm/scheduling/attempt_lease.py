@@ -42,6 +42,8 @@ class AttemptLease:
         self.is_adopted = elapsed_s > 0
         fresh: dict[str, object] = {"readings": []} if attempt.job.kind == "check" else {}
         self.journal = Journal.model_validate(attempt.journal or fresh)
+        self.has_saved = threading.Event()
+        """A job on a kept connection first saves its journal when its first round is running."""
         self._store = store
         self._stopping = stopping
         self._deadline: float = (
@@ -175,6 +177,7 @@ class AttemptLease:
                 attempt.journal = self.journal.model_dump(mode="json")
         except InfrastructureError:  # A worker that takes over only follows finished rounds once more.
             return False
+        self.has_saved.set()
         return True
 
     def log(self, message: str) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
     from opfarm.scheduling.dispatcher import Dispatcher
 
 _HEAD_START_S = 0.1
-"""The next job is launched before this one is collated."""
+"""A job is collated once the next has been launched, or after this long."""
 log = logging.getLogger(__name__)
 
 
@@ -138,7 +137,7 @@ def _run(
                         own.pass_on()
                     if successor:
                         start(successor)
-                        time.sleep(_HEAD_START_S)
+                        successor.has_saved.wait(_HEAD_START_S)
                 _conclude(store, lease)
                 doorbell.ring(store.home, "ended")
         except Superseded:
