@@ -19,13 +19,17 @@ def run(quick: bool) -> list[Row]:
     with rig() as lab:
         cables = lab.add_sensed_links()
         lab.up()
-        model = networks.classifier(lab.folder / "small.onnx")
+        # Its warm-up takes the whole 150 ms, so a round outlasts a round trip, as a real model's does.
+        model = networks.classifier(lab.folder / "wide.onnx", batch=64, width=1024)
+        tiny = networks.classifier(lab.folder / "tiny.onnx")
         rows = []
         for device, cable in cables.items():
-            queue = partial(_queue_s, lab, model, device)
+            given = partial(_queue_s, lab, tiny, device, 0)
+            chosen = partial(_queue_s, lab, model, device, None)
             for what, work, most in (
-                ("round", partial(queue, 1), 1),
-                ("queued job of two rounds", partial(queue, rounds=2), 3),
+                ("round", partial(given, 1), 1),
+                ("queued job of two rounds whose counts are given", partial(given, rounds=2), 3),
+                ("queued job of two rounds whose warm-up is left open", partial(chosen, rounds=2), 3),
             ):
                 trips = _round_trips(cable, work, 1 if quick else 3)
                 name = f"Round trips that the device waits for, per {what}, over {device}"
@@ -33,10 +37,10 @@ def run(quick: bool) -> list[Row]:
         return rows
 
 
-def _queue_s(lab: Rig, model: Path, device: str, jobs: int, rounds: int) -> float:
+def _queue_s(lab: Rig, model: Path, device: str, warmup: int | None, jobs: int, rounds: int) -> float:
     """Behind one more job, which logs in."""
-    submit = partial(lab.farm.submit, model, device=device, runner="native", level="off", threads=1, warmup=0)
-    queued = [submit(iterations=ITERATIONS, rounds=count) for count in (1, *[rounds] * jobs)]
+    submit = partial(lab.farm.submit, model, device=device, runner="native", level="off", threads=1)
+    queued = [submit(warmup=warmup, iterations=ITERATIONS, rounds=count) for count in (1, *[rounds] * jobs)]
     first, *_, last = results = lab.farm.jobs.wait_all(queued)
     assert all(result.status == "succeeded" for result in results)
     return (last.finished_at - first.finished_at).total_seconds()

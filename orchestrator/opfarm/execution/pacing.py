@@ -26,7 +26,8 @@ _SLOW_MODEL_S = 1
 _MOST_SETS = 1000
 _LONGEST_SERIES = 16
 _PROFILED, _PROFILE_BUDGET_S = 20, 5
-"""No less than the supervisor's `SERIES_S`: a pass that follows a first round so soon is known to fit."""
+"""The budget is at least the supervisor's `SERIES_S`. So a pass that was sent with the first round fits it:
+it starts only if that round, which has no fewer inferences, took less."""
 
 
 @dataclass(frozen=True)
