@@ -119,6 +119,14 @@ def test_the_deadline_ends_a_runner_and_its_children(attempt):
     attempt.device.wait_until_idle()
 
 
+@pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
+def test_what_a_runner_leaves_behind_ends_with_its_round(attempt):
+    played = attempt.play("a b", "trap '' TERM; sleep 303 &").rounds
+
+    assert [each.exited_well for each in played] == [True, True]
+    attempt.device.wait_until_idle()
+
+
 def test_a_superseded_token_can_neither_launch_nor_kill_nor_clean_up(attempt):
     attempt.launch("sleep 300")
     adopter = attempt.other(token=6)

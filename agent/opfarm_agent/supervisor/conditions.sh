@@ -60,7 +60,7 @@ sample() { # SOURCES [cheap]: paths, and perhaps the word "thermalservice", whic
 # Sets $ticks, of all CPUs, and $busy: those that were neither idle nor spent by this shell's ended children.
 count_ticks() {
     ticks=''
-    read_uptime && read -r own </proc/$$/stat || return 1
+    read_uptime && read -r own </proc/$own_pid/stat || return 1
     read -r _ user nice system idle iowait irq softirq steal _ <"$sysroot/proc/stat" || return 1
     set -- ${own##*) }
     busy=$((user + nice + system + irq + softirq + steal))

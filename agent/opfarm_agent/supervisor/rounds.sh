@@ -4,18 +4,29 @@ PROTOCOL=1
 
 # Sets $verdict to "launched", "busy" or "unready". Launching a round twice runs it once.
 launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK [SERIES]]]]
-    detach=''
-    has setsid && detach=setsid
-    # The supervisor closes its output once it has decided, which ends this wait.
-    verdict=$(
-        trap '' HUP PIPE
-        exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@" </dev/null 2>&1 &
-    )
+    # The supervisor closes its output once it has decided, which ends this wait. mksh also leaves it a hidden
+    # copy of ours, which would keep the link open.
+    { verdict=$(start_supervisor "$@"); } >/dev/null
     case $verdict in
     launched | busy | unready) ;;
     superseded) exit $SUPERSEDED ;;
     *) fail "$verdict" ;;
     esac
+}
+
+# In a process group of its own. mksh can make one for a fork, which spares a phone two programs and a reading
+# of this script. dash and BusyBox would need a terminal for that.
+start_supervisor() { # as launch
+    trap '' HUP PIPE
+    exec </dev/null 2>&1
+    if [ -n "${KSH_VERSION-}" ]; then
+        set -m
+        { find_own_pid && op_supervise "$@"; } &
+    else
+        detach=''
+        has setsid && detach=setsid
+        exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@" &
+    fi
 }
 
 op_launch() { launch "$@" && echo "$verdict"; }
@@ -87,7 +98,7 @@ op_supervise() { # as launch
     true >"$control/ended"
     if noted_lives "$control/follower"; then kill -USR1 "${noted%%:*}"; fi
     # Whatever the runner left behind is in our process group, if we lead one.
-    kill -KILL -$$
+    kill -KILL -$own_pid
 }
 
 # For a round's script: pins a program that may not pin itself. The exit record tells of a failure.
