@@ -64,7 +64,9 @@ def test_an_old_series_starts_no_further_round_and_the_next_call_goes_on(attempt
     set_constant(attempt, "SERIES_S", 1)
     script = 'echo "${PWD##*/}" >>../order; sleep 1'
 
-    assert len(attempt.play("a b", script).rounds) == 1
+    (played,) = attempt.play("a b", script).rounds
+
+    assert played.listing().free_bytes > 0
     assert attempt.play("b", script).rounds[0].exited_well
     assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b"]
 

@@ -1,6 +1,7 @@
 """The stopping rule, on simulated rounds whose true median is known."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from opfarm.analysis.latency import median_interval, ratio_in_turns, ratio_inter
 from opfarm.errors import SpecError
 from opfarm.execution import pacing
 from opfarm.execution.pinning import cluster_cpus
+from opfarm.execution.supervisor import supervisor_script
 from opfarm_protocol.conditions import RoundInfo
 from opfarm_protocol.facts import CpuCluster, DeviceFacts
 from opfarm_protocol.spec import JobSpec
@@ -241,3 +243,12 @@ def test_clusters_are_named_by_their_top_clock():
     assert cluster_cpus("big", phone.model_copy(update={"cpu_clusters": clusters[:2]})) == [2, 3, 4]
     with pytest.raises(SpecError, match="no CPU cluster 4"):
         cluster_cpus("4", phone)
+
+
+@pytest.mark.parametrize("iterations", [1, 7, 20, 500])
+def test_a_profiled_pass_sent_with_the_first_round_is_the_one_that_its_median_would_ask_for(iterations):
+    """The device starts it only while the series is young, which bounds that median."""
+    series_s = int(re.search(rb"(?m)^SERIES_S=(\d+)", supervisor_script())[1])
+    job = spec(rounds=1, warmup=0, iterations=iterations)
+
+    assert pacing.profiled_loop(job, series_s * 1e6 / iterations) == pacing.profiled_loop(job, None)

@@ -17,7 +17,7 @@ op_play() { # MARK LINES [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...
             [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
             more=yes
             [ "$name" != "${1##* }" ] || [ $# -gt 6 ] || more=''
-            op_follow "$section" "$name" "$heard" $more && exited_well && is_young || return 0
+            op_follow "$section" "$name" "$heard" $more && [ -n "$goes_on" ] || return 0
             heard=0
         done
         shift $(($# < 6 ? $# : 6))
@@ -33,12 +33,12 @@ is_young() {
     [ $((now_s - uptime_s)) -lt $SERIES_S ]
 }
 
-op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: fails if the files cannot be listed
-    section=$1 control=$mine/control/$2 room=''
+op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the files cannot be listed
+    section=$1 control=$mine/control/$2 room='' goes_on=''
     echo "$section round $2"
     print_spool "$mine/rounds/$2/records.jsonl" "$3"
     # If the disk is full, the launch of the next round will show it.
-    { [ -n "$4" ] && exited_well; } || read_room
+    if [ -n "$4" ] && exited_well && is_young; then goes_on=yes; else read_room; fi
     print_aftermath "$2" || return 1
     if [ -s "$control/survey" ]; then echo "$section survey" && say_file "$control/survey"; fi
     for side in "$mine/rounds/$2"+*; do
