@@ -1,7 +1,7 @@
 """A generation on ONNX Runtime against onnxruntime-genai's, and the host's memory with a large model.
 
 BENCHMARK_DECODER names a folder from onnxruntime-genai's builder (docs/language-models.md makes one of
-SmolLM2-135M-Instruct). Without it a tiny decoder stands in, whose rates show only each loop's own cost.
+SmolLM2-135M-Instruct). Without it a tiny decoder stands in, which is too quick for the rates to be compared.
 """
 
 import multiprocessing
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -21,12 +22,12 @@ import onnx
 
 import opfarm
 from benchmarks import language_decoders as decoders
+from benchmarks.one_core import MOST_REPETITIONS, at_once, outlasting, rate_ratios, rate_row
 from benchmarks.rows import Row, main
-from opfarm.analysis.latency import ratio_interval
 from opfarm.runtimes.onnxruntime.decoder_config import GENAI_CONFIG, read_genai_config
 
 _PROMPT, _DECODE = 16, 32
-_PAIRS_BY_DEPTH = {16: 30, 2048: 8}
+_PAIRS_AND_REPETITIONS_BY_DEPTH = {16: (12, MOST_REPETITIONS), 2048: (4, 4)}
 _ONE_ROUND: dict[str, Any] = {"rounds": 1, "iterations": 1, "warmup": 0, "threads": 1, "max_wait_s": 0}
 _LEAST_RATIO, _LEAST_COVERED, _MOST_HOST_BYTES = 0.97, 0.9, 300e6
 
@@ -36,15 +37,18 @@ def _in_a_fresh_process(function: Callable[..., Any], *arguments: object) -> Any
         return pool.submit(function, *arguments).result()
 
 
-def _genai(folder: Path, ids: list[int]) -> tuple[list[int], float]:
-    """The ids and the decode rate of its second generation, on one thread."""
+def _genai(folder: Path, ids: list[int], generations: int) -> tuple[list[int], list[float], list[int]]:
+    """On one thread. Returns the ids, when each generation was half done, and how long its decoding took."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.setsid()
     import onnxruntime_genai as genai
 
     config = genai.Config(str(folder))
     config.overlay('{"model": {"decoder": {"session_options": {"intra_op_num_threads": 1}}}}')
     model, length = genai.Model(config), len(ids) + _DECODE + 1
-    for _ in range(2):
+    moments, decode_ns = [], []
+    for _ in range(generations):
+        began = time.time()
         options = genai.GeneratorParams(model)
         # Its only way not to stop at an end token is never to choose one.
         options.set_search_options(
@@ -53,11 +57,12 @@ def _genai(folder: Path, ids: list[int]) -> tuple[list[int], float]:
         generator = genai.Generator(model, options)
         generator.append_tokens(np.array(ids, np.int32))
         generator.generate_next_token()
-        began_s = time.perf_counter()
+        decoding_ns = time.perf_counter_ns()
         for _ in range(_DECODE):
             generator.generate_next_token()
-        rate = _DECODE / (time.perf_counter() - began_s)
-    return generator.get_sequence(0)[len(ids) :].tolist(), rate
+        decode_ns.append(time.perf_counter_ns() - decoding_ns)
+        moments.append((began + time.time()) / 2)
+    return generator.get_sequence(0)[len(ids) :].tolist(), moments, decode_ns
 
 
 def _against_genai(farm: opfarm.Farm, folder: Path, quick: bool) -> Iterator[Row]:
@@ -65,35 +70,23 @@ def _against_genai(farm: opfarm.Farm, folder: Path, quick: bool) -> Iterator[Row
         yield Row("Against onnxruntime-genai", "not measured", detail="pip install onnxruntime-genai")
         return
     vocabulary = read_genai_config(folder / GENAI_CONFIG).vocabulary
-    for depth, most_pairs in _PAIRS_BY_DEPTH.items():
-        pairs = 3 if quick else most_pairs
+    for depth, (most_pairs, repetitions) in _PAIRS_AND_REPETITIONS_BY_DEPTH.items():
         ids = np.random.default_rng(depth).integers(vocabulary, size=depth + _PROMPT)
-        asked = {
-            "depth": depth,
-            "decode": _DECODE,
-            "inputs": {"input_ids": ids},
-            "level": "off",
-            **_ONE_ROUND,
-        }
-        ours, theirs = [], []
-        for _ in range(pairs):
-            ours.append(farm.run(folder, **asked).generation)
-            theirs.append(_in_a_fresh_process(_genai, folder, ids.tolist()))
-        same = sum(own.tokens == tokens for own, (tokens, _) in zip(ours, theirs, strict=True))
-        name, said = (
-            f"Ids at depth {depth:,}, against onnxruntime-genai",
-            f"the same in {same} of {pairs} runs",
-        )
-        yield Row(name, said, "the same", same == pairs, folder.name)
-        rates = [own.decode_tokens_per_s.median for own in ours]
-        ratio = ratio_interval([rate for _, rate in theirs], rates)
-        yield Row(
-            f"Decode rate at depth {depth:,}, against onnxruntime-genai",
-            f"{ratio.value:.2f}× ({ratio.ci95[0]:.2f}–{ratio.ci95[1]:.2f})",
-            f"at least {_LEAST_RATIO}×",
-            ratio.value >= _LEAST_RATIO,
-            f"{folder.name}, {median(rates):,.1f} tokens/s on one thread",
-        )
+        run = partial(farm.run, folder, decode=_DECODE, inputs={"input_ids": ids}, level="off", **_ONE_ROUND)
+        made = [run(depth=depth).generation.tokens]
+        # A record leaves out the time to fill the depth, so here that is part of the prompt.
+        ours = partial(run, iterations=repetitions)
+        theirs = partial(_in_a_fresh_process, _genai, folder, ids.tolist(), outlasting(repetitions) + 2)
+        pairs = [at_once(ours, theirs) for _ in range(3 if quick else most_pairs)]
+        made += [result.generation.tokens for result, _ in pairs]
+        same, against = made.count(pairs[0][1][0]), f"at depth {depth:,}, against onnxruntime-genai"
+        said = f"the same in {same} of {len(made)} runs"
+        yield Row(f"Ids {against}", said, "the same", same == len(made), folder.name)
+        ratios = [
+            rate_ratios(result, "decode", moments, times_ns) for result, (_, moments, times_ns) in pairs
+        ]
+        target = f"at least {_LEAST_RATIO}×"
+        yield rate_row(f"Decode rate {against}", ratios, target, lambda ratio: ratio >= _LEAST_RATIO)
 
 
 def coverage_rows(results: Sequence[opfarm.Result]) -> Iterator[Row]:

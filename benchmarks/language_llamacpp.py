@@ -1,13 +1,10 @@
 """opfarm's llama.cpp runner beside `llama-bench`. Give a GGUF file, or else a seeded model is made."""
 
 import json
-import os
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,18 +12,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.language import coverage_rows
+from benchmarks.one_core import MOST_REPETITIONS, at_once, middles, outlasting, rate_ratios, rate_row
 from benchmarks.rig import rig
 from benchmarks.rows import Row, main
 from opfarm import Result
-from opfarm.analysis.latency import ratio_interval
-from opfarm.analysis.steadiness import MIN_SAMPLES
 from tests import gguf_models
 from tests.lab.programs import llama_cpp
 
 _WORKLOADS = {"prefill": (64, 1), "decode": (1, 4)}
 """The prompt and the decode steps."""
-_REPETITIONS = MIN_SAMPLES - 1
-"""Too few to show a drift, so that the round is not run again and the job ends with it."""
 # The peak of a fresh process, which `ru_maxrss` would mix with its parent's.
 _SUBMIT = """
 import re, sys, opfarm
@@ -59,57 +53,27 @@ def run(quick: bool, model: Path | None = None) -> list[Row]:
 
 
 def _rate_row(phase: str, generate: Callable[..., Result], model: Path, pairs: int) -> Row:
-    name = f"{phase} rate, against `llama-bench`"
     ratios = [_ratios_at_once(phase, generate, model) for _ in range(pairs)]
-    if not all(ratios):
-        return Row(
-            name, "not measured", "within 3%", detail="The model is too quick for their runs to overlap."
-        )
-    ratio = ratio_interval([1] * pairs, [statistics.median(each) for each in ratios])
-    measured = f"{ratio.value:.3f}× ({ratio.ci95[0]:.3f}–{ratio.ci95[1]:.3f})"
-    return Row(name, measured, "within 3%", abs(ratio.value - 1) <= 0.03, f"{pairs} pairs of processes")
+    name = f"{phase} rate, against `llama-bench`"
+    return rate_row(name, ratios, "within 3%", lambda ratio: abs(ratio - 1) <= 0.03)
 
 
 def _ratios_at_once(phase: str, generate: Callable[..., Result], model: Path) -> list[float]:
-    """Both run on one core, so they share its noise. Our rates are set against theirs of the moment."""
     prompt, decode = _WORKLOADS[phase]
     # Its decode test has no prompt, and a step on an empty cache is slower than the others.
     counts = ["-p", prompt, "-n", 0] if phase == "prefill" else ["-p", 0, "-d", prompt, "-n", decode]
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [max(cores)])
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            bench = pool.submit(_bench, model, counts)
-            result = generate(prompt=prompt, decode=decode, iterations=_REPETITIONS, level="off")
-    finally:
-        os.sched_setaffinity(0, cores)
-    assert len(result.rounds) == 1
-    spool = next(Path(each.path) for each in result.artifacts if each.name == "round-1/records.jsonl")
-    records = map(json.loads, spool.read_text().splitlines())
-    made = [one for one in records if (one["kind"], one.get("phase")) == ("generation", "timed")]
-    ours = _middles(result.finished_at.timestamp(), [one["prefill_ns"] + one["decode_ns"] for one in made])
-    theirs, theirs_ns = bench.result()
-    return [
-        float(np.interp(moment, theirs, theirs_ns)) / one[f"{phase}_ns"]
-        for moment, one in zip(ours[1:-1], made[1:-1], strict=True)
-        if theirs[1] <= moment <= theirs[-2]
-    ]
+    ours = partial(generate, prompt=prompt, decode=decode, iterations=MOST_REPETITIONS, level="off")
+    result, theirs = at_once(ours, partial(_bench, model, counts))
+    return rate_ratios(result, phase, *theirs)
 
 
-def _middles(ended: float, times_ns: list[int]) -> np.ndarray:
-    """When each of some back-to-back repetitions was half done."""
-    times_s = np.array(times_ns) / 1e9
-    return ended - times_s.sum() + times_s.cumsum() - times_s / 2
-
-
-def _bench(model: Path, counts: list[object]) -> tuple[np.ndarray, list[int]]:
+def _bench(model: Path, counts: list[object]) -> tuple[list[float], list[int]]:
     # Its default for flash attention has not always been the library's.
-    words = ["-m", model, "-o", "jsonl", "-fa", 1, "-t", 1, "-r", _REPETITIONS * 7 // 4, *counts]
+    words = ["-m", model, "-o", "jsonl", "-fa", 1, "-t", 1, "-r", outlasting(MOST_REPETITIONS), *counts]
     command = [llama_cpp() / "bin/llama-bench", *map(str, words)]
-    # In a session of its own, as the runner is, so that Linux gives them equal shares.
     done = subprocess.run(command, capture_output=True, check=True, start_new_session=True)
     samples_ns = json.loads(done.stdout)["samples_ns"]
-    return _middles(time.time(), samples_ns), samples_ns
+    return middles(time.time(), samples_ns), samples_ns
 
 
 def _seeded_model(path: Path) -> Path:
