@@ -52,7 +52,7 @@ def run(quick: bool) -> list[Row]:
         ]
         peers = {"scp": (board, scp), "adb push": (phone, [*adb, "push", source, f"{phone.home}/pushed"])}
         return [
-            _row(lab, name, device, words, source, 1 if quick else 3)
+            _row(lab, name, device, words, source, 1 if quick else 9)
             for name, (device, words) in peers.items()
         ]
 
