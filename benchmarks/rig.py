@@ -63,9 +63,12 @@ class Rig:
 
     def add_sensed_links(self) -> dict[str, Relay]:
         """The devices `ssh` and `adb`, and the cable to each. The phone's lies behind the adb server."""
-        phone = self.keep(Phone(self.new_folder("adb")))
-        _add_sensors(phone, self.farm.devices.add("adb", phone.url).facts.work_dir)
-        return {"ssh": self.add_sensed_board("ssh").relay, "adb": phone.cable}
+        return {"ssh": self.add_sensed_board("ssh").relay, "adb": self.add_sensed_phone("adb").cable}
+
+    def add_sensed_phone(self, name: str, *, delayed_acks: bool = False) -> Phone:
+        phone = self.keep(Phone(self.new_folder(name), delayed_acks=delayed_acks))
+        _add_sensors(phone, self.farm.devices.add(name, phone.url).facts.work_dir)
+        return phone
 
     def up(self) -> None:
         self.farm.up()
