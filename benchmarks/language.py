@@ -73,15 +73,16 @@ def _against_genai(farm: opfarm.Farm, folder: Path, quick: bool) -> Iterator[Row
     for depth, (most_pairs, repetitions) in _PAIRS_AND_REPETITIONS_BY_DEPTH.items():
         ids = np.random.default_rng(depth).integers(vocabulary, size=depth + _PROMPT)
         run = partial(farm.run, folder, decode=_DECODE, inputs={"input_ids": ids}, level="off", **_ONE_ROUND)
-        made = [run(depth=depth).generation.tokens]
+        at_depth = run(depth=depth)
         # A record leaves out the time to fill the depth, so here that is part of the prompt.
         ours = partial(run, iterations=repetitions)
         theirs = partial(_in_a_fresh_process, _genai, folder, ids.tolist(), outlasting(repetitions) + 2)
         pairs = [at_once(ours, theirs) for _ in range(3 if quick else most_pairs)]
-        made += [result.generation.tokens for result, _ in pairs]
-        same, against = made.count(pairs[0][1][0]), f"at depth {depth:,}, against onnxruntime-genai"
-        said = f"the same in {same} of {len(made)} runs"
-        yield Row(f"Ids {against}", said, "the same", same == len(made), folder.name)
+        same = [result.generation.tokens == tokens for result, (tokens, *_) in pairs]
+        same.append(all(at_depth.generation.tokens == tokens for _, (tokens, *_) in pairs))
+        against = f"at depth {depth:,}, against onnxruntime-genai"
+        said = f"the same in {sum(same)} of {len(same)} runs"
+        yield Row(f"Ids {against}", said, "the same", all(same), folder.name)
         ratios = [
             rate_ratios(result, "decode", moments, times_ns) for result, (_, moments, times_ns) in pairs
         ]
