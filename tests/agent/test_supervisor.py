@@ -262,10 +262,10 @@ def test_clocks_are_restored_with_no_host_after_the_supervisor_is_killed(attempt
 def test_the_watchdog_restores_the_clocks_when_it_alone_is_left(attempt):
     sensors.install(attempt.device, attempt.work, sensors.BOARD)
     control = f"{attempt.work}/attempts/a1/control/r"
-    kill = f"""until [ -s {control}/sampler ]; do sleep 0.05; done
+    kill = f"""until [ -s {control}/watchdog ]; do sleep 0.05; done
         for who in supervisor sampler; do IFS=: read -r pid _ <{control}/$who; kill -9 $pid; done"""
 
-    attempt.launch(f"{kill}; exec sleep 300", timeout_s=1, hold="hold")
+    attempt.launch(f"{kill}; exec sleep 300", timeout_s=2, hold="hold")
     attempt.device.wait_until_idle()
 
     assert attempt.read(f"{OUTPUT}/conditions").startswith("held cpufreq")

@@ -3,7 +3,7 @@
 SUPERSEDED=90
 ASSUMED_WRONGLY=92
 ABANDONED_AFTER_S=86400
-entered=''
+entered='' remover=''
 
 stop_attempt() { # ATTEMPT_FOLDER
     for control in "$1"/control/*; do
@@ -20,12 +20,12 @@ stop_attempt() { # ATTEMPT_FOLDER
     done
 }
 
-discard_attempt() { # ATTEMPT_FOLDER. One whose runner cannot be killed stays, so the device stays busy.
+end_attempt() { # ATTEMPT_FOLDER. It fails if a runner cannot be killed, whose folder must keep the device busy.
     stop_attempt "$1"
     for control in "$1"/control/*; do
         round_lives "$control" && return 1
     done
-    rm -rf "$1"
+    return 0
 }
 
 # The mutex orders short changes of state. The device lock lasts a whole round.
@@ -53,6 +53,7 @@ enter() {
 }
 
 leave() {
+    [ -n "$entered" ] || return 0
     entered=''
     trap - EXIT
     if has flock; then exec 8>&-; else rm -f "$work/mutex.owner"; fi
@@ -71,39 +72,53 @@ restore_after_crash() {
     if [ -e "$undo" ] && device_is_idle; then restore_clocks; fi
 }
 
-op_open() { # Prints the boot, by which the host tells whether what it knows of the device still holds
+# Sets $answer to the boot, by which the host tells whether what it knows of the device still holds.
+do_open() {
     enter
     fence
+    set --
     for other in "$work"/attempts/*; do
         [ -d "$other" ] && [ "$other" != "$mine" ] || continue
         its_scope=$scope its_boot='' its_uptime_s=0
         { read -r its_scope its_boot its_uptime_s <"$other/owner"; } 2>/dev/null
         if [ "$its_scope" = "$scope" ] || [ "$its_boot" != "$boot" ] ||
             [ $((uptime_s - its_uptime_s)) -gt $ABANDONED_AFTER_S ]; then
-            discard_attempt "$other"
+            end_attempt "$other" && set -- "$@" "$other"
         fi
     done
+    if [ $# -gt 0 ]; then
+        rm -rf "$@" >/dev/null 2>&1 5>&- 8>&- &
+        remover=$!
+        # After a job that ended well there is room, so the launch can be prepared meanwhile.
+        [ "$operation" = assuming ] || await_removal
+    fi
     restore_after_crash
     mkdir -p "$work/fences" "$work/cache" "$work/readings" "$mine/control" "$mine/rounds" "$mine/pins" || exit 1
     echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
     overwrite "$work/fences/$scope" "$token" || exit 1
-    echo "$boot"
+    answer=$boot
+}
+
+op_open() { do_open && echo "$answer"; }
+
+await_removal() {
+    [ -z "$remover" ] || wait $remover
+    remover=''
 }
 
 # Saves the host a call: it goes on to the operation only if an earlier one answers as the host expects.
-op_assuming() { # ANSWER 'EARLIER_OPERATION ARGUMENT...' OPERATION [ARGUMENT...]
-    enter
-    [ "$(op_$2)" = "$1" ] || exit $ASSUMED_WRONGLY
+op_assuming() { # ANSWER 'open|pin ARGUMENT...' OPERATION [ARGUMENT...]
+    do_$2 && [ "$answer" = "$1" ] || { await_removal && exit $ASSUMED_WRONGLY; }
     operation=$3
     shift 3
-    [ "$operation" = assuming ] || leave
+    case $operation in assuming | play) ;; *) await_removal && leave ;; esac
     "op_$operation" "$@"
 }
 
 op_close() {
     enter
     fence
-    discard_attempt "$mine" || fail "A runner could not be killed."
+    end_attempt "$mine" && rm -rf "$mine" || fail "A runner could not be killed."
     restore_after_crash
 }
 

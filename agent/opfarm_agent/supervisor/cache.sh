@@ -18,21 +18,23 @@ read_room() { # Sets $room to the last line of df
 "}"
 }
 
-op_pin() { # USE_NUMBER TREE...: holds the trees, and prints those that are cached
+do_pin() { # USE_NUMBER TREE...: holds the trees, and sets $answer to those that are cached
     enter
     fence
-    used=$1
+    used=$1 answer=''
     shift
     for tree in "$@"; do
         true >"$mine/pins/$tree" || exit 1
         if is_whole "$tree"; then
             overwrite "$work/cache/$tree/.used" "$used" 2>/dev/null
-            echo "$tree"
+            answer="${answer:+$answer }$tree"
         elif [ -e "$work/cache/$tree" ]; then
             rm -rf "$work/cache/$tree"
         fi
     done
 }
+
+op_pin() { do_pin "$@" && echo "$answer"; }
 
 op_inventory() { # What the host needs to make room
     enter

@@ -10,16 +10,24 @@ SERIES_S=5
 op_play() { # MARK LINES [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...
     section=$1 heard=$2
     shift 2
+    name_series "$@"
     while [ $# -gt 0 ]; do
         for name in $1; do
             verdict=launched
-            [ "$heard" -gt 0 ] || launch "$name" "$2" "$3" "$4" "$5" "$6" "$1"
+            if [ "$heard" -gt 0 ]; then leave; else launch "$name" "$2" "$3" "$4" "$5" "$6"; fi
             [ "$verdict" = launched ] || { echo "$section $verdict" && return; }
             more=yes
             [ "$name" != "${1##* }" ] || [ $# -gt 6 ] || more=''
             op_follow "$section" "$name" "$heard" $more && [ -n "$goes_on" ] || return 0
             heard=0
         done
+        shift $(($# < 6 ? $# : 6))
+    done
+}
+
+name_series() { # [ROUNDS TIMEOUT_S SCRIPT SOURCES hold CHECK]...: sets $series
+    while [ $# -gt 0 ]; do
+        series="$series $1"
         shift $(($# < 6 ? $# : 6))
     done
 }
@@ -53,22 +61,19 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the 
 print_spool() { # FILE LINES: what follows those lines, until the round ends
     [ -f "$1" ] || return 0
     exec 3<"$1"
-    skipped=0 woken=''
+    skipped=0
     while [ $skipped -lt "$2" ] && read -r _ <&3; do skipped=$((skipped + 1)); done
-    # The round's supervisor wakes its newest follower. Any other sees the end after its nap.
-    trap 'woken=yes' USR1
+    # The round wakes its newest follower twice a second, and at its end. So the one that launched it needs no nap.
+    trap : USR1
     { own_stamp >"$control/follower"; } 2>/dev/null
     while round_lives "$control"; do
-        sleep 0.5 </dev/null >/dev/null 2>&1 &
-        [ -n "$woken" ] || wait $!
-        if [ -n "$woken" ]; then
-            { kill -KILL $! && wait $!; } 2>/dev/null
-            woken=''
-        else
-            cat <&3 && echo >&2 || exit 1 # Shows the host that the link is alive, and us that the host is.
-        fi
+        if [ "$noted" = "$child" ]; then wait "${child%%:*}" 2>/dev/null; else nap 1; fi
+        round_lives "$control" || break
+        say_rest <&3 && echo >&2 || exit 1 # Shows the host that the link is alive, and us that the host is.
     done
-    cat <&3 || exit 1
+    [ -z "$child" ] || wait "${child%%:*}" 2>/dev/null # Or its CPU time could fall into a reading of the load.
+    child=''
+    say_rest <&3 || exit 1
     exec 3<&-
 }
 
@@ -89,7 +94,9 @@ print_aftermath() { # ROUND
         case $file in records.jsonl | *[!A-Za-z0-9._-]*) continue ;; esac
         [ -f "$file" ] && [ $shown -lt $INLINE_FILES ] || continue
         echo "$section file $file"
-        [ ! -s "$file" ] || head -c $INLINE_BYTES "./$file" || echo "$section unread $file"
+        reader='head -c'
+        [ "$file" != conditions ] || reader=say_start
+        [ ! -s "$file" ] || $reader $INLINE_BYTES "./$file" || echo "$section unread $file"
         shown=$((shown + 1))
     done
     cd "$work"

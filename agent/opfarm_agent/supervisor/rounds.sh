@@ -1,32 +1,25 @@
 # Starts a round, detached, and sees it to its end.
 
 PROTOCOL=1
+child='' series=''
 
-# Sets $verdict to "launched", "busy" or "unready". Launching a round twice runs it once.
-launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK [SERIES]]]]
-    # The supervisor closes its output once it has decided, which ends this wait. mksh also leaves it a hidden
-    # copy of ours, which would keep the link open.
-    { verdict=$(start_supervisor "$@"); } >/dev/null
-    case $verdict in
-    launched | busy | unready) ;;
-    superseded) exit $SUPERSEDED ;;
-    *) fail "$verdict" ;;
-    esac
-}
-
-# In a process group of its own. mksh can make one for a fork, which spares a phone two programs and a reading
-# of this script. dash and BusyBox would need a terminal for that.
-start_supervisor() { # as launch
-    trap '' HUP PIPE
-    exec </dev/null 2>&1
-    if [ -n "${KSH_VERSION-}" ]; then
-        set -m
-        { find_own_pid && op_supervise "$@"; } &
-    else
-        detach=''
-        has setsid && detach=setsid
-        exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@" &
+# Sets $verdict to "launched", "busy" or "unready", and $child to a new supervisor. A round launched twice runs once.
+launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
+    control=$mine/control/$1 round=$mine/rounds/$1 verdict=launched
+    enter
+    fence
+    [ -d "$mine" ] || fail "The folder $mine is gone."
+    if [ ! -s "$control/supervisor" ]; then
+        if ! take_device; then
+            verdict=busy
+        elif ! prepare_round "$1" "$3" "$6"; then
+            verdict=unready
+        else
+            start_supervisor "$1" "$2" "$4" "$5"
+        fi
+        exec 9>&-
     fi
+    leave
 }
 
 op_launch() { launch "$@" && echo "$verdict"; }
@@ -38,13 +31,45 @@ take_device() {
     flock -xn 9 9>&9
 }
 
+prepare_round() { # ROUND SCRIPT CHECK: fails if the device is not ready
+    [ ! -e "$round/records.jsonl" ] || rm -rf "$round"
+    [ -d "$round" ] || make_folders "$1" $series || exit 1
+    say "$2" >"$control/script" || exit 1
+    await_removal
+    [ -z "$3" ] || check_readiness "$control/survey" $3 || return 1
+    record_hello || exit 1
+}
+
 make_folders() { # ROUND...: one mkdir serves a whole series
-    for name in "$@"; do
+    for each in "$@"; do
         shift
-        set -- "$@" "$mine/control/$name" "$mine/rounds/$name"
+        set -- "$@" "$mine/control/$each" "$mine/rounds/$each"
     done
     mkdir -p "$@"
 }
+
+# It inherits the device lock, and leads a process group. mksh can make one for a fork, which spares a phone two
+# programs and a reading of this script. dash and BusyBox would need a terminal for that.
+start_supervisor() { # as op_supervise
+    trap '' HUP PIPE
+    if [ -n "${KSH_VERSION-}" ]; then
+        set -m
+        { let_go && find_own_pid && op_supervise "$@"; } &
+        set +m
+    else
+        detach=''
+        has setsid && detach=setsid
+        { let_go && exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@"; } &
+    fi
+    # It notes itself too, but whoever takes the mutex next must find it.
+    note_supervisor $! || [ -s "$control/supervisor" ] || fail "The round's supervisor did not start."
+    child=$stamp
+    trap - HUP PIPE
+}
+
+let_go() { exec </dev/null >/dev/null 2>&1 5>&- 8>&- && entered=''; } # Of the link and the mutex
+
+note_supervisor() { inspect "$1" && overwrite "$control/supervisor" "$stamp"; } # PID
 
 record() { # SEQ FIELDS
     say "{\"source\":\"supervisor\",\"seq\":$1,$2}" >>"$round/records.jsonl"
@@ -62,41 +87,26 @@ record_exit() { # CONTROL_FOLDER CODE
 } 2>/dev/null
 
 # The round's other processes are subshells, since starting this script anew is slow and would run beside the runner.
-op_supervise() { # as launch
-    control=$mine/control/$1 round=$mine/rounds/$1 companions=''
-    enter
-    is_newest || { echo superseded && exit; }
-    [ -d "$mine" ] || fail "The folder $mine is gone."
-    [ ! -s "$control/supervisor" ] || { echo launched && exit; }
-    take_device || { echo busy && exit; }
-    [ ! -e "$round/records.jsonl" ] || rm -rf "$round"
-    [ -d "$round" ] || make_folders "$1" $7 || exit 1
-    say "$3" >"$control/script" || exit 1
-    [ -z "$6" ] || check_readiness "$control/survey" $6 || { echo unready && exit; }
-    record_hello || exit 1
-    own_stamp >"$control/supervisor" || exit 1
-    leave
-    echo launched
-    exec >/dev/null 2>&1
-
-    [ -z "$4$5" ] || start_companion sampler "$4"
-    start_companion watchdog "$2"
+op_supervise() { # ROUND TIMEOUT_S SOURCES [hold]
+    control=$mine/control/$1 round=$mine/rounds/$1
+    note_supervisor $own_pid || exit 1
+    start_companion sampler "$3" "$2"
     restore_clocks
-    [ -z "$4$5" ] || { [ -z "$5" ] || hold_clocks; sample "$4" cheap; } >>"$round/conditions"
+    [ -z "$3$4" ] || { [ -z "$4" ] || hold_clocks; sample "$3" cheap; } >>"$round/conditions"
     count_ticks
     (become_runner "$1")
     code=$?
     end_sides "$control"
     note_load beside-round $SHORTEST_ROUND_CS
-    [ -z "$4" ] || sample "$4" >>"$round/conditions"
+    [ -z "$3" ] || sample "$3" >>"$round/conditions"
     restore_clocks
     echo $code >"$control/exited"
-    kill $companions
+    kill $companion
     if has flock; then flock -u 9 9>&9; fi
     wait
     record_exit "$control" $code
     true >"$control/ended"
-    if noted_lives "$control/follower"; then kill -USR1 "${noted%%:*}"; fi
+    wake_follower
     # Whatever the runner left behind is in our process group, if we lead one.
     kill -KILL -$own_pid
 }
@@ -128,38 +138,4 @@ become_runner() { # ROUND
     cd "$mine/rounds/$1" && exec >log.txt 2>&1 || exit 1
     ulimit -c 0
     . "$control/script"
-}
-
-start_companion() { # sampler|watchdog ARGUMENT
-    (
-        exec 9>&-
-        trap 'kill -KILL $!; wait; exit' TERM
-        find_own_pid
-        "be_$1" "$2"
-    ) &
-    companions="$companions $!"
-    inspect $! && echo "$stamp" >"$control/$1"
-}
-
-# A process of its own, so the deadline holds even if the supervisor is killed.
-be_watchdog() { # TIMEOUT_S
-    sleep "$1" &
-    wait $! || exit
-    end_runner "$control" timeout
-    be_sampler ''
-}
-
-# Samples once a second while the round lives. If the supervisor is killed, it restores the clocks instead.
-be_sampler() { # SOURCES
-    taken=0
-    while [ ! -e "$control/exited" ] && round_lives "$control"; do
-        sleep 1 &
-        wait $!
-        taken=$((taken + 1)) cheap=cheap
-        [ $((taken % SAMPLES_PER_DUMPSYS)) -ne 0 ] || cheap=''
-        [ -z "$1" ] || sample "$1" $cheap >>"$round/conditions"
-    done
-    [ -e "$undo" ] || return 0
-    enter
-    restore_after_crash
 }

@@ -3,10 +3,12 @@
 #
 #   sh supervisor.sh WORK_DIR SCOPE TOKEN ATTEMPT OPERATION [ARGUMENT...]
 #
+# A shell that reads it with `.` instead sets $self to its path.
+#
 # POSIX sh for mksh with toybox, BusyBox, dash and macOS. It needs no flock, setsid or /proc, reads no wall
 # clock, and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
 
-self=$0 work=$1 scope=$2 token=$3 attempt=$4 operation=$5 own_pid=$$
+self=${self:-$0} work=$1 scope=$2 token=$3 attempt=$4 operation=$5 own_pid=$$
 shift 5
 mine=$work/attempts/$attempt
 boot=unknown uptime_s=0
@@ -22,18 +24,28 @@ if [ -d "$work/sysroot" ]; then sysroot=$work/sysroot PATH=$work/sysroot/bin:$PA
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
-# mksh has no printf of its own, and its echo reads backslashes. It can read a file without starting a program.
+# mksh has no printf of its own, and its echo reads backslashes. It can read text without starting a program.
+# say_start BYTES FILE is for whole lines, and say_rest copies its input.
 if [ -n "${KSH_VERSION-}" ]; then
     say() { print -r -- "$1"; }
     say_file() { [ -r "$1" ] && print -r -- "$(<"$1")"; }
+    say_start() { text=$(<"$2") && print -r -- "${text:0:$1}"; }
+    say_rest() { IFS= read -rN -1 text && print -rn -- "$text"; }
 else
     say() { printf '%s\n' "$1"; }
     say_file() { cat "$1" && echo; }
+    say_start() { head -c "$@"; }
+    say_rest() { cat; }
 fi
 
 fail() {
     say "$*" >&2
     exit 1
+}
+
+nap() { # SECONDS, which a trap can cut short
+    sleep "$1" </dev/null >/dev/null 2>&1 5>&- &
+    wait $!
 }
 
 # Without truncating, which makes ext4 write the file out. Readers take only its first line.

@@ -84,7 +84,7 @@ class Stager:
     def _pin(self, used: int, trees: list[str]) -> list[str]:
         """Returns those that are cached. A job like the last ones needs no call to find that out."""
         if self._supervisor.is_assuming and self._supervisor.cached.issuperset(trees):
-            self._supervisor.assume("\n".join(trees), "pin", used, *trees)
+            self._supervisor.assume(" ".join(trees), "pin", used, *trees)
             return trees
         return self._supervisor.call("pin", used, *trees).split()
 

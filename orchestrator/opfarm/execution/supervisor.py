@@ -53,8 +53,9 @@ class Supervisor:
 
     def script(self, operation: str, *arguments: object) -> str:
         fence = self._fence
-        who = (self._path, self.work_dir, fence.scope, fence.token, fence.attempt)
-        script = "exec sh " + shlex.join(map(str, (*who, *self._assumptions, operation, *arguments)))
+        who = (self.work_dir, fence.scope, fence.token, fence.attempt)
+        words = shlex.join(map(str, (*who, *self._assumptions, operation, *arguments)))
+        script = f'self={shlex.quote(self._path)}; set -- {words}; . "$self"'
         return self._if_installed(script, _ASSUMED_WRONGLY) if self._assumptions else script
 
     def call(self, operation: str, *arguments: object, timeout_s: float = 60) -> str:
