@@ -124,6 +124,19 @@ def test_output_is_handed_over_while_the_script_runs(device, transport, folder):
     assert seen == b"first\nsecond\n"
 
 
+@pytest.mark.parametrize("code", [0, 3])
+def test_over_adb_the_end_of_a_script_can_come_in_one_piece(device, transport, code):
+    script = f"""echo live; echo aside >&2; sleep 0.1
+        exec >&"${{gathered_fd:-1}}"; echo one; sleep 0.1; printf 'two\\0'; exit {code}"""
+    pieces, said, shell_pid = [], bytearray(), transport.run("echo $PPID").stdout
+
+    assert transport.stream(script, pieces.append, said.extend, idle_s=PATIENT_S, gather=True) == code
+
+    assert (b"".join(pieces), said) == (b"live\none\ntwo\0", b"aside\n")
+    assert pieces[-1].endswith(b"one\ntwo\0") or not device.url.startswith("adb:")
+    assert transport.run("echo $PPID").stdout == shell_pid or not transport.keeps_shell
+
+
 def test_more_calls_at_once_than_ssh_has_channels(transport):
     with ThreadPoolExecutor(14) as pool:
         done = pool.map(lambda n: transport.run(f"sleep 0.2; echo {n}", timeout_s=PATIENT_S), range(14))

@@ -44,9 +44,18 @@ is_young() {
 op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the files cannot be listed
     section=$1 control=$mine/control/$2 room='' goes_on=''
     echo "$section round $2"
-    print_spool "$mine/rounds/$2/records.jsonl" "$3"
-    # If the disk is full, the launch of the next round will show it.
-    if [ -n "$4" ] && exited_well && is_young; then goes_on=yes; else read_room; fi
+    spool=$mine/rounds/$2/records.jsonl
+    [ -f "$spool" ] || spool=/dev/null
+    exec 3<"$spool"
+    print_while_it_lives "$3"
+    if [ -n "$4" ] && exited_well && is_young; then
+        goes_on=yes # If the disk is full, the launch of the next round will show it.
+    else
+        read_room
+        [ -z "${gathered_fd-}" ] || exec >&"$gathered_fd"
+    fi
+    say_rest <&3 || exit 1
+    exec 3<&-
     print_aftermath "$2" || return 1
     if [ -s "$control/survey" ]; then echo "$section survey" && say_file "$control/survey"; fi
     for side in "$mine/rounds/$2"+*; do
@@ -58,11 +67,9 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the 
     echo "$section end"
 }
 
-print_spool() { # FILE LINES: what follows those lines, until the round ends
-    [ -f "$1" ] || return 0
-    exec 3<"$1"
+print_while_it_lives() { # LINES: what follows those lines of the spool, which is open as descriptor 3
     skipped=0
-    while [ $skipped -lt "$2" ] && read -r _ <&3; do skipped=$((skipped + 1)); done
+    while [ $skipped -lt "$1" ] && read -r _ <&3; do skipped=$((skipped + 1)); done
     # The round wakes its newest follower twice a second, and at its end. So the one that launched it needs no nap.
     trap : USR1
     { own_stamp >"$control/follower"; } 2>/dev/null
@@ -73,8 +80,6 @@ print_spool() { # FILE LINES: what follows those lines, until the round ends
     done
     [ -z "$child" ] || wait "${child%%:*}" 2>/dev/null # Or its CPU time could fall into a reading of the load.
     child=''
-    say_rest <&3 || exit 1
-    exec 3<&-
 }
 
 # The free space, the runner's pid, the round's boot and this one, its files, and the start of the first few.

@@ -46,10 +46,16 @@ class Transport(ABC):
     """Whether a person typed a password to open it, which a worker cannot do."""
 
     @abstractmethod
-    def stream(self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float) -> int:
+    def stream(
+        self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float, gather: bool = False
+    ) -> int:
         """Run a POSIX `sh` script, whatever the login shell, and return its exit code (128 + N for signal N).
 
         Output is handed over as it arrives. The link counts as lost after `idle_s` without any.
+
+        With `gather`, on a link where each packet costs a round trip, the script finds `$gathered_fd` set to
+        5. What it prints there comes last, in one packet with its exit code, so nothing that it leaves
+        running may keep that descriptor. If the script succeeds, the end of its stderr is not waited for.
         """
 
     @abstractmethod

@@ -106,10 +106,21 @@ class Call:
     """It is over when its shell exits, or when its program has run `ending`, which leaves the shell free."""
 
     def __init__(
-        self, label: str, start: Callable[[float], Session], limit: Limit, on_stdout: Sink, on_stderr: Sink
+        self,
+        label: str,
+        start: Callable[[float], Session],
+        limit: Limit,
+        on_stdout: Sink,
+        on_stderr: Sink,
+        *,
+        in_one_packet: bool = False,
     ) -> None:
+        """With `in_one_packet`, a success ends on stdout alone."""
         mark = f"@opfarm-ends-{secrets.token_hex(16)}"
         self.ending = f"echo {mark} $code >&2; echo {mark} $code"
+        if in_one_packet:
+            self.ending = f"[ $code = 0 ] || {self.ending}"
+        self._in_one_packet = in_one_packet
         self.shell_is_free = False
         self._label = label
         self._limit = limit
@@ -167,8 +178,11 @@ class Call:
         if isinstance(event, Output):
             self._gates[event.stream].write(event.data)
             self._limit.renew()
-            if all(gate.code is not None for gate in self._gates.values()):
-                self._code, self.shell_is_free = self._gates["stdout"].code, True
+            code = self._gates["stdout"].code
+            if code is not None and (
+                self._gates["stderr"].code is not None or (self._in_one_packet and not code)
+            ):
+                self._code, self.shell_is_free = code, True
         elif event is not None:
             self._code = event
             for gate in self._gates.values():

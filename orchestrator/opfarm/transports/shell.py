@@ -27,11 +27,14 @@ _ARGUMENT_CHARS = 30_000
 
 # The braces keep a script that was cut short from running at all. Standard input stays open, so its end means
 # that the caller has gone. The outer shell turns death by a signal into an exit code, which ssh does not.
-_RUN = """{{ {begin}
-{{ {{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
+_RUN = """{{ {{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
 (exec sh -c 'eval "set --; {references}"' sh {pieces} </dev/null 2>&4 3<&- 4>&-)
-code=$?; kill -s KILL $!; wait; }} 3<&0 4>&2 2>/dev/null
-{ending}; }}
+code=$?; kill -s KILL $!; wait; }} 3<&0 4>&2 2>/dev/null"""
+_PLAIN = "{{ {begin}\n{run}\n{ending}; }}\n"
+# With two block sizes, dd writes only when it has a whole block or its input ends.
+_GATHERING = """{{ {begin}
+{{ {run} 5>&1 >&6 6>&-
+{ending}; }} | {{ dd ibs=65536 obs=1048576 2>/dev/null || cat; }}; }} 6>&1
 """
 # Dropbear puts all commands of a connection in one process group, so there the script's family is looked up.
 # macOS has no /proc, and a small board may have no ps.
@@ -72,6 +75,8 @@ _FILE_FAILURES = (
 
 class ShellTransport(Transport):
     keeps_shell = True
+    awaits_receipts = False
+    """Whether the link sends a packet only once the last one has been acknowledged."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -88,8 +93,14 @@ class ShellTransport(Transport):
         if shell := self._take_free_shell():
             shell.close()
 
-    def stream(self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float) -> int:
-        return self._call(partial(_wrap, script), on_stdout, on_stderr, Limit(idle_s, renewable=True))
+    def stream(
+        self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float, gather: bool = False
+    ) -> int:
+        limit = Limit(idle_s, renewable=True)
+        if not (gather and self.awaits_receipts):
+            return self._call(partial(_wrap, script), on_stdout, on_stderr, limit)
+        program = partial(_wrap, f"gathered_fd=5; {script}", frame=_GATHERING)
+        return self._call(program, on_stdout, on_stderr, limit, in_one_packet=True)
 
     def run(self, script: str, *, timeout_s: float = 30) -> Completed:
         stdout, stderr = bytearray(), bytearray()
@@ -150,13 +161,15 @@ class ShellTransport(Transport):
         on_stderr: Sink,
         limit: Limit,
         feed: Iterable[bytes] | None = None,
+        *,
+        in_one_packet: bool = False,
     ) -> int:
         """`program` is given the commands that end it."""
         call = None
         with self._lock:
             self._calls += 1
         try:
-            call = Call(self.label, self._shell, limit, on_stdout, on_stderr)
+            call = Call(self.label, self._shell, limit, on_stdout, on_stderr, in_one_packet=in_one_packet)
             call.send(os.fsencode(program(call.ending if self.keeps_shell else "exit $code")))
             if feed is not None:
                 call.feed(feed)
@@ -204,13 +217,13 @@ class ShellTransport(Transport):
         return DeviceError(f"{failed}: {words}", "Check that path on the device.")
 
 
-def _wrap(script: str, ending: str) -> str:
+def _wrap(script: str, ending: str, frame: str = _PLAIN) -> str:
     if "\0" in script:
         raise ValueError("a shell script cannot hold a zero byte")
     pieces = [script[start : start + _ARGUMENT_CHARS] for start in range(0, len(script), _ARGUMENT_CHARS)]
     references = "".join(f"${{{number + 1}}}" for number in range(len(pieces)))
-    words = shlex.join(pieces)
-    return _RUN.format(begin=BEGIN, hang_up=_HANG_UP, references=references, pieces=words, ending=ending)
+    run = _RUN.format(hang_up=_HANG_UP, references=references, pieces=shlex.join(pieces))
+    return frame.format(begin=BEGIN, run=run, ending=ending)
 
 
 @contextmanager
