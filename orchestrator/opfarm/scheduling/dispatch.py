@@ -93,7 +93,11 @@ def dispatch(session: Session, hosts: Collection[str], device_id: str | None = N
     for device, leased, routed in session.execute(_ONE if device_id else _FIRST_DUE, values).all():
         expire_reservation(session, device, moment)
         device.look_at = min(moment + _LONGEST_REST_S, device.reserved_until or float("inf"))
-        if not leased:
+        if leased:
+            continue
+        if attempts:
+            session.flush()  # The next device must see which jobs have gone.
+        with session.no_autoflush:  # Otherwise each query would first write what the last step changed.
             heads = _heads(session, device, hosts, moment) if routed else []
             if attempt := _start_next(session, device, heads, moment):
                 attempts.append(attempt)

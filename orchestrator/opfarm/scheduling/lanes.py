@@ -15,7 +15,9 @@ LEASED = exists().where(LeaseRow.device_id == DeviceRow.id)
 _TAKERS = select(RouteRow.device_id).where(RouteRow.lane_id == bindparam("lane"))
 # A busy one is looked at on its release.
 _LOOK_AT_TAKERS = update(DeviceRow).where(DeviceRow.id.in_(_TAKERS), ~LEASED).values(look_at=0.0)
-_ANY_JOB = select(JobRow.number).where(JobRow.lane_id == bindparam("lane")).limit(1)
+_OTHER_JOB = (
+    select(JobRow.number).filter_by(lane_id=bindparam("lane")).where(JobRow.id != bindparam("job")).limit(1)
+)
 
 
 def lane_for(job: JobRow, bundles: Sequence[str]) -> LaneRow:
@@ -42,7 +44,8 @@ def open_lane(session: Session, lane: LaneRow, devices: Sequence[DeviceRow]) -> 
 def leave_lane(session: Session, job: JobRow) -> None:
     """The last job to leave closes it."""
     lane_id, job.lane_id = job.lane_id, None
-    if lane_id and session.scalar(_ANY_JOB, {"lane": lane_id}) is None:
+    if lane_id and session.scalar(_OTHER_JOB, {"lane": lane_id, "job": job.id}) is None:
+        session.flush()
         session.execute(delete(LaneRow).filter_by(id=lane_id))
 
 

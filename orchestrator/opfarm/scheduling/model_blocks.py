@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from opfarm.errors import SpecError, suggest
@@ -16,6 +16,11 @@ from opfarm_protocol.base import Message
 _REMEMBERED_S = 24 * 3600
 _LIMITS = {False: (2, 3), True: (3, 6)}
 """By whether the model has succeeded elsewhere: so many devices, or so many takedowns, block it."""
+_ACQUIT = (
+    delete(TakedownRow)
+    .filter_by(model_sha256=bindparam("model"), device_name=bindparam("device"), backend=bindparam("on"))
+    .execution_options(synchronize_session=False)
+)
 
 
 class Block(Message):
@@ -47,8 +52,7 @@ def note_takedown(session: Session, job: JobRow, device_name: str) -> None:
 
 def acquit(session: Session, job: JobRow, device_name: str) -> None:
     """It has now run there, so what took that device down was something else."""
-    key = {"model_sha256": job.model_sha256, "device_name": device_name, "backend": _backend(job)}
-    session.execute(delete(TakedownRow).filter_by(**key))
+    session.execute(_ACQUIT, {"model": job.model_sha256, "device": device_name, "on": _backend(job)})
 
 
 def list_blocks(store: Store) -> list[Block]:

@@ -217,8 +217,10 @@ def _pass_device_on(
 
 def _release(journal: Journal, evidence: Evidence | None, session: Session, attempt: AttemptRow) -> None:
     """Free the device before collating, which needs none. Its health is settled before it gets more work."""
-    attempt.journal, job = journal.model_dump(mode="json"), attempt.job
-    if not (device := release_device(session, attempt)):
+    attempt.journal = journal.model_dump(mode="json")
+    with session.no_autoflush:  # The device is waiting, and neither query depends on what has changed.
+        job, device = attempt.job, release_device(session, attempt)
+    if device is None:
         return
     if journal.facts:
         before = attributes_of(device), platform_of(device)

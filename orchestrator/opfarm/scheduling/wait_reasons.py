@@ -94,6 +94,8 @@ def _coming_order(session: Session, device: DeviceRow, lanes: list[LaneRow]) -> 
     }
     while len(order) <= _COUNTED_AT_MOST and any(left.values()):
         heads = [Head(lane, numbers[0]) for lane, numbers in left.items() if numbers]
+        if len(heads) == 1:
+            return [*order, *left[heads[0].lane]][: _COUNTED_AT_MOST + 1]
         winner = next_turn(stand_in, heads, moment)
         take_turn(stand_in, winner, heads, moment)
         order.append(left[winner.lane].popleft())

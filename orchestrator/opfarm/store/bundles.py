@@ -1,17 +1,22 @@
 """Bundles' definitions, their files for each platform, and the models that they compiled."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from opfarm.store.database import Store, now
 from opfarm.store.tables import BundleBuildRow, BundleRow, CompiledRow, Document, JobRow
 
+_BUILT_HERE = (BundleBuildRow.bundle == BundleRow.name) & (BundleBuildRow.platform == bindparam("platform"))
+_FIND = (
+    select(BundleRow.definition, BundleBuildRow.manifest)
+    .outerjoin(BundleBuildRow, _BUILT_HERE)
+    .where(BundleRow.name == bindparam("name"))
+)
+
 
 def find(store: Store, name: str, platform: str = "") -> tuple[Document | None, Document | None]:
     """The bundle's definition, and its build for `platform`."""
-    built_here = (BundleBuildRow.bundle == BundleRow.name) & (BundleBuildRow.platform == platform)
-    query = select(BundleRow.definition, BundleBuildRow.manifest).outerjoin(BundleBuildRow, built_here)
     with store.read() as session:
-        row = session.execute(query.where(BundleRow.name == name)).first()
+        row = session.execute(_FIND, {"name": name, "platform": platform}).first()
     return (row.definition, row.manifest) if row else (None, None)
 
 
