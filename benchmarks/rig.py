@@ -65,8 +65,8 @@ class Rig:
         """The devices `ssh` and `adb`, and the cable to each. The phone's lies behind the adb server."""
         return {"ssh": self.add_sensed_board("ssh").relay, "adb": self.add_sensed_phone("adb").cable}
 
-    def add_sensed_phone(self, name: str, *, delayed_acks: bool = False) -> Phone:
-        phone = self.keep(Phone(self.new_folder(name), delayed_acks=delayed_acks))
+    def add_sensed_phone(self, name: str) -> Phone:
+        phone = self.keep(Phone(self.new_folder(name)))
         _add_sensors(phone, self.farm.devices.add(name, phone.url).facts.work_dir)
         return phone
 

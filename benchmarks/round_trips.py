@@ -18,7 +18,6 @@ _FEW, _MANY = 2, 12
 def run(quick: bool) -> list[Row]:
     with rig() as lab:
         cables = lab.add_sensed_links()
-        cables["adb-burst"] = lab.add_sensed_phone("adb-burst", delayed_acks=True).cable
         lab.up()
         # Its warm-up takes the whole 150 ms, so a round outlasts a round trip, as a real model's does.
         model = networks.classifier(lab.folder / "wide.onnx", batch=64, width=1024)

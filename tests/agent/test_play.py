@@ -1,5 +1,6 @@
 """One call that checks the device, runs rounds and brings their files, on each kind of shell."""
 
+import shlex
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ from opfarm.execution.context import Journal
 from opfarm.execution.readiness import Readiness
 from opfarm.execution.transcript import INLINE_BYTES
 from tests.agent import sensors
+from tests.agent.test_supervisor import Attempt
 from tests.agent.test_supervisor import attempt as attempt
 from tests.simulation import spec_of
 
@@ -77,6 +79,41 @@ def test_nothing_is_launched_on_a_wrong_assumption(attempt):
     assert attempt.run(*opened, "assuming", "tree", "pin 1 tree", "launch", "r", 5, "true").returncode == 92
     assert attempt.device.shell(f"ls {attempt.work}/attempts/a1/rounds") == ""
     assert attempt(*opened, "assuming", "", "pin 1 tree", "launch", "r", 5, "true") == "launched"
+
+
+@pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
+def test_the_last_attempt_is_gone_before_the_next_ones_runner_starts(attempt):
+    boot, following = attempt("open"), Attempt(attempt.device, attempt.work, token=6, name="a2")
+    real = attempt.device.shell("command -v rm").strip()
+    sensors.install(attempt.device, attempt.work, {"bin/rm": f'#!/bin/sh\nsleep 0.3; exec {real} "$@"'})
+
+    following("assuming", boot, "open", "play", "@@", 0, "r", 300, "ls ../../..", "", "", "")
+
+    assert following.read("attempts/a2/rounds/r/log.txt") == "a2\n"
+
+
+def test_a_spool_and_the_conditions_arrive_as_they_were_written(attempt):
+    text = r" -n  a\tb * $x é "
+    write = f"printf '%s\\n\\n' '{text}' >>records.jsonl; printf %s '{text}' >>records.jsonl"
+
+    (played,) = attempt.play("r", f"{write}; sleep 0.6; {write}; printf '%s\\n' '{text}' >conditions").rounds
+
+    assert played.spool.content().decode() == attempt.read("attempts/a1/rounds/r/records.jsonl")
+    assert played.spool.content().decode().count(text) == 4
+    assert played.listing().files["conditions"].decode() == f"{text}\n"
+
+
+def test_the_launcher_hears_a_round_while_it_runs_and_nothing_outlives_a_watched_one(attempt):
+    heard, watchdog = f"{attempt.work}/heard", f"{attempt.work}/attempts/a1/control/r/watchdog"
+    script = (
+        f"echo live >>records.jsonl; until grep -qx live {heard} && [ -s {watchdog} ]; do sleep 0.1; done"
+    )
+    play = shlex.join(["sh", *attempt.words, "play", "@@", "0", "r", "60", script, "", "", ""])
+
+    attempt.device.shell(f"{play} >{heard}")
+
+    assert '"code":0' in attempt.read("heard")
+    attempt.device.wait_until_idle()
 
 
 def test_a_round_that_the_host_has_heard_of_is_never_launched_again(attempt):

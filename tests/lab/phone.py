@@ -29,15 +29,14 @@ class Phone(RemoteDevice):
     serial = f"127.77.1.1:{ADBD_PORT}"
     hardware_serial = "LAB0PHONE1"
 
-    def __init__(self, folder: Path, *, delayed_acks=False):
+    def __init__(self, folder: Path):
         self.folder = folder
         self.environment = {"PATH": "/system/bin", "HOME": "/", "TMPDIR": self.home}
         (folder / "data/local/tmp").mkdir(parents=True)
         (folder / "data/local.prop").write_text(f"ro.serialno={self.hardware_serial}\n")
         (folder / "server").mkdir()
         self._server = Machine(Plan("adb", debian(["adb"]), tmpfs={"/tmp": "size=16m"}), folder / "server")
-        environment = SERVER_ENVIRONMENT | ({"ADB_DELAYED_ACK": "1"} if delayed_acks else {})
-        self._server.start_daemon(["/usr/bin/adb", "server", "nodaemon"], environment, SERVER_PORT)
+        self._server.start_daemon(["/usr/bin/adb", "server", "nodaemon"], SERVER_ENVIRONMENT, SERVER_PORT)
         self.relay = Relay(lambda: self._server.connect(("127.0.0.1", SERVER_PORT)))
         self.host, self.port = self.relay.host, self.relay.port
         self.server = f"{self.host}:{self.port}"

@@ -1,5 +1,6 @@
 """Which job goes to which device, and when."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -91,6 +92,16 @@ def test_a_persons_job_goes_ahead_of_a_sweep_of_5000_that_has_run_for_hours(sim)
 
     assert sim.dispatch() == {"a": sweep[8], "b": own}
     assert sim.jobs.show(sweep[-1]).waiting_for.endswith("over 1,000 jobs are ahead of it")
+
+
+def test_the_count_of_jobs_ahead_holds_after_all_other_lanes_have_run_out(sim):
+    sim.add("d")
+    jobs = [*sim.submit_many(6, "d", owner="ada"), *sim.submit_many(2, "d", owner="bob")]
+    said = {job: re.search(r"(\d+) jobs? (is|are) ahead", sim.jobs.show(job).waiting_for) for job in jobs}
+
+    order = [sim.turn("d") for _ in jobs]
+
+    assert [int(said[job][1]) if said[job] else 0 for job in order] == list(range(8))
 
 
 def test_a_sweep_ends_even_though_people_never_stop_submitting(sim):

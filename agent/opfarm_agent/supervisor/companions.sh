@@ -26,6 +26,7 @@ be_sampler() { # SOURCES TIMEOUT_S
         [ $((halves % (2 * SAMPLES_PER_DUMPSYS))) -ne 0 ] || cheap=''
         [ $((halves % 2)) -ne 0 ] || [ -z "$1" ] || sample "$1" $cheap >>"$round/conditions"
     done
+    kill $companion
 }
 
 # A process of its own, so the deadline holds even if the supervisor is killed or a sensor hangs.

@@ -89,7 +89,7 @@ def dispatch(session: Session, hosts: Collection[str], device_id: str | None = N
     """Look at some of these hosts' devices that are due, or at that one."""
     moment = now(session)
     values = {"hosts": list(hosts), "moment": moment, "device": device_id}
-    attempts = []
+    attempts: list[AttemptRow] = []
     for device, leased, routed in session.execute(_ONE if device_id else _FIRST_DUE, values).all():
         expire_reservation(session, device, moment)
         device.look_at = min(moment + _LONGEST_REST_S, device.reserved_until or float("inf"))
