@@ -59,13 +59,11 @@ leave() {
     if has flock; then exec 8>&-; else rm -f "$work/mutex.owner"; fi
 }
 
-is_newest() {
+fence() {
     newest=0
     { read -r newest <"$work/fences/$scope"; } 2>/dev/null
-    [ "$token" -ge "${newest:-0}" ]
+    [ "$token" -ge "${newest:-0}" ] || exit $SUPERSEDED
 }
-
-fence() { is_newest || exit $SUPERSEDED; }
 
 # Inside the mutex. A round that lives restores the clocks itself.
 restore_after_crash() {
