@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfarm.analysis.conditions import Battery, Sample, as_series, ceilings_of, read_trace
+from opfarm.analysis.latency import percentiles
 from opfarm.analysis.steadiness import drift_of, slice_run
 from opfarm_protocol.conditions import Reading
 from tests.agent.sensors import BATTERY, BATTERY_SERVICE, BOARD, COOLER, POLICY, THERMAL_SERVICE, ZONE
@@ -180,3 +181,9 @@ def test_a_sustained_run_is_cut_by_time_and_joined_to_its_readings():
         (13, 2e5, 70, True),
         (14, 2e5, 80, True),
     ]
+
+
+@given(st.lists(st.floats(0, 1e9), min_size=1, max_size=50), st.lists(st.integers(0, 100), min_size=1))
+@settings(derandomize=True, deadline=None)
+def test_percentiles_are_numpys(times, percents):
+    assert percentiles(np.array(times), percents) == pytest.approx(np.percentile(times, percents), abs=1e-4)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,10 +44,10 @@ def summarize_latency(rounds_us: Sequence[Sequence[float]], *, profiled: bool) -
     if not rounds:
         return None
     pooled = np.concatenate(rounds)
-    medians = [float(np.median(samples)) for samples in rounds]
-    p90, p99 = np.percentile(pooled, [90, 99])
+    medians = [float(median(samples)) for samples in rounds]
+    p90, p99 = percentiles(pooled, [90, 99])
     return Latency(
-        median=float(np.median(medians)),
+        median=median(medians),
         mean=float(pooled.mean()),
         min=float(pooled.min()),
         p90=float(p90),
@@ -56,6 +57,12 @@ def summarize_latency(rounds_us: Sequence[Sequence[float]], *, profiled: bool) -
         count=len(pooled),
         rounds=rounds,
     )
+
+
+def percentiles(values: NDArray[np.float64], percents: Sequence[float]) -> NDArray[np.float64]:
+    """As `np.percentile`, whose first call takes 13 ms to import masked arrays while the device waits."""
+    places: NDArray[np.float64] = np.divide(percents, 100) * (len(values) - 1)
+    return np.interp(places, np.arange(len(values)), np.sort(values))
 
 
 def median_interval(medians: Sequence[float]) -> tuple[float, float] | None:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from opfarm.analysis.conditions import merge_readings
+from opfarm.analysis.latency import percentiles
 from opfarm_protocol.conditions import Reading, SustainedPoint
 
 MIN_SAMPLES = 9
@@ -24,7 +25,7 @@ def drift_of(times: Sequence[float]) -> Drift | None:
     """Scatter is not drift: the ends must also lie clear of each other, with the middle between them."""
     if len(times) < MIN_SAMPLES or not 0 < min(times) < max(times):
         return None
-    first, middle, last = (np.percentile(third, [20, 50, 80]) for third in np.array_split(times, 3))
+    first, middle, last = (percentiles(third, [20, 50, 80]) for third in np.array_split(times, 3))
     ratio = float(last[1] / first[1])
     fast, slow = (first, last) if ratio > 1 else (last, first)
     moved = slow[1] > fast[1] * _TOLERANCE and slow[0] > fast[2]
