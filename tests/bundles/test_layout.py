@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opfarm.bundles.binaries import read_binary
-from opfarm.bundles.linking import check_loadable, loader_words, materialize, with_dependencies
+from opfarm.bundles.host_folder import materialize
+from opfarm.bundles.linking import check_loadable, loader_words, with_dependencies
 from opfarm.errors import SpecError
 from tests.bundles.builds import device, folder, library, tar_file, wheel, zip_file
 from tests.lab import packages

@@ -1,7 +1,8 @@
 import pytest
 
 from opfarm.bundles.bundle import Bundle
-from opfarm.bundles.linking import check_loadable, materialize, with_dependencies
+from opfarm.bundles.host_folder import materialize
+from opfarm.bundles.linking import check_loadable, with_dependencies
 from opfarm.errors import RuntimeFailure
 from tests.bundles.builds import device, folder, library
 

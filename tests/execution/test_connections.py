@@ -7,11 +7,12 @@ from unittest import mock
 import pytest
 
 from opfarm.errors import DatabaseFailure
-from opfarm.execution import connections, held_device, pacing
+from opfarm.execution import connections, pacing
 from opfarm.execution.connections import Connections
 from opfarm.execution.round_files import RoundFiles
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
+from opfarm.toolchains import runners
 from opfarm.transports.shell import ShellTransport
 from tests.lab.machine import wait_until
 from tests.user import QUICK, artifact
@@ -99,7 +100,7 @@ def test_a_long_first_round_leaves_the_profiled_pass_to_the_host(worker, series_
 
 
 def test_a_queue_chooses_its_native_runner_once(worker):
-    with mock.patch.object(held_device, "native_runner", side_effect=held_device.native_runner) as choose:
+    with mock.patch.object(runners, "native_runner", side_effect=runners.native_runner) as choose:
         assert [worker.logins_for_a_job("--runner", "native") for _ in range(2)] == [1, 0]
 
     assert choose.call_count == 1

@@ -1,4 +1,7 @@
-"""Adds, lists and removes bundles, and gives a device its build of one."""
+"""Adds, lists and removes bundles, and gives a device its build of one.
+
+Most jobs find their build stored, so what reads a source is imported only where one is read.
+"""
 
 import hashlib
 import re
@@ -7,12 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from opfarm.bundles.bundle import SYSTEM, Bundle
-from opfarm.bundles.declaration import Declaration
-from opfarm.bundles.declaration_file import read_preset
 from opfarm.bundles.layers import BundleLayer, stack
 from opfarm.bundles.linking import device_platform
-from opfarm.bundles.sources import read_source
-from opfarm.bundles.wheels import wheel_layer
 from opfarm.errors import NotFound, SpecError, suggest
 from opfarm.store import bundles as rows
 from opfarm.store.database import Store
@@ -65,6 +64,9 @@ def add_bundle(
     progress: Progress = lambda _: None,
 ) -> BundleInfo:
     """Layers the sources in order. Adding the very same content under the same name again changes nothing."""
+    from opfarm.bundles.declaration_file import read_preset
+    from opfarm.bundles.sources import read_source
+
     check_bundle_name(name)
     if not sources:
         raise SpecError(f"Bundle {name} needs a source.", "Name a wheel, an AAR, a folder or a requirement.")
@@ -126,6 +128,8 @@ def resolve_bundle(
     if stored is None:
         raise _unknown(store, name)
     if build is None:
+        from opfarm.bundles.wheels import wheel_layer
+
         layers = [
             wheel_layer(layer, facts, store.files, progress) if isinstance(layer, str) else layer
             for layer in _Definition(**stored).layers
@@ -137,6 +141,8 @@ def resolve_bundle(
 
 
 def _check_programs(name: str, layers: Sequence[BundleLayer | str]) -> None:
+    from opfarm.bundles.declaration import Declaration
+
     read = [layer for layer in layers if isinstance(layer, BundleLayer)]
     command = next((layer.command for layer in reversed(read) if layer.command), None)
     if command is None or len(read) < len(layers):  # What a requirement holds is not known yet.
@@ -167,6 +173,8 @@ def _find_default(
 
 
 def _read_default(source: str, store: Store, progress: Progress) -> BundleLayer | str:
+    from opfarm.bundles.sources import read_source
+
     if re.fullmatch(r"[\w.-]+==[\w.+]+", source):  # Unchecked, so that a cached one needs no network.
         return source
     # The current folder may well hold a checkout that is named like the package.

@@ -21,7 +21,6 @@ from opfarm.runtimes.rounds import LOG, SPOOL, Command, Purpose, Round
 from opfarm.store import bundles
 from opfarm.store.database import Store
 from opfarm.toolchains.recipe import Recipe
-from opfarm.toolchains.runners import native_runner
 from opfarm_protocol.base import FileRef
 from opfarm_protocol.facts import DeviceFacts
 from opfarm_protocol.records import Failed
@@ -85,6 +84,8 @@ class AttemptDevice:
         return self._stager.plan(role, files)
 
     def stage_runner(self, recipe: Recipe, bundle: Bundle) -> str:
+        from opfarm.toolchains.runners import native_runner  # Slow to import, and Python's runner needs none.
+
         key = recipe, bundle.model_dump_json()
         program = self._supervisor.runners.get(key)
         if program is None or not self.files.retain(program.sha256):

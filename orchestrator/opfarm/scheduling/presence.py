@@ -2,7 +2,6 @@
 
 import os
 
-import psutil
 from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
@@ -25,8 +24,10 @@ def runs_here(process: str) -> bool:
 
 def has_ended(process: str) -> bool:
     """True only when this machine can tell, which spares waiting for a lease to run out."""
-    if not runs_here(process):
+    if process == this_process() or not runs_here(process):
         return False
+    import psutil  # Slow to import, and a run without a farm has no other process to ask about.
+
     try:
         return psutil.Process(int(process.rpartition("/")[2])).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 import opfarm_agent
 from opfarm.bundles.bundle import Bundle, BundleFile
-from opfarm.bundles.linking import materialize
+from opfarm.bundles.host_folder import materialize
 from opfarm.errors import InfrastructureError, RuntimeFailure
 from opfarm.home import cache_folder
 from opfarm.store.files import FileStore

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from opfarm.bundles.bundle import SYSTEM, Bundle
 from opfarm.bundles.linking import check_loadable, with_dependencies
-from opfarm.bundles.wheels import find_host_package, host_package
 from opfarm.errors import ModelError, OpfarmError, RuntimeFailure, SpecError
 from opfarm.runtimes.base import HeldDevice
 from opfarm.runtimes.qnn import system_api
@@ -34,6 +33,8 @@ class UnusableSystemLibrary(RuntimeFailure):
 
 def host_library(*, fetch: bool) -> Path | None:
     """None where the device has to be asked."""
+    from opfarm.bundles.wheels import find_host_package, host_package  # Slow to import, and rarely needed.
+
     if chosen := os.environ.get(VARIABLE):
         return None if chosen == "device" else Path(os.path.expanduser(chosen)).absolute()
     if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
