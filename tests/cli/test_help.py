@@ -9,6 +9,7 @@ import pytest
 
 from opfarm.cli import opfarm as root
 from tests.cli.commands import commands
+from tests.user import QUICK
 
 
 def examples(text):
@@ -51,7 +52,8 @@ def test_help_imports_nothing_but_click_and_the_table_of_options():
     )
     loaded = {name for name in printed.splitlines()[-1].split() if not name.startswith("opfarm.cli")}
     foreign = {name for name in loaded if name.partition(".")[0] not in {*sys.stdlib_module_names, "click"}}
-    assert foreign == {"opfarm", "opfarm.errors", "opfarm_protocol", "opfarm_protocol.options"}
+    ours = {"opfarm", "opfarm.errors", "opfarm.startup_load", "opfarm_protocol", "opfarm_protocol.options"}
+    assert foreign == ours
 
 
 @pytest.mark.parametrize("command", [["job", "list"], ["device", "list"], ["status"]])
@@ -62,3 +64,14 @@ def test_a_command_that_lists_loads_nothing_that_measures_or_reports(sqlite_stor
 
     assert "opfarm.api.farm" in loaded
     assert not loaded & {"numpy", "yaml", "celery", "opfarm.analysis", "opfarm.execution", "opfarm.sweeps"}
+
+
+def test_a_run_whose_bundle_is_stored_loads_nothing_that_fetches_or_builds(cli, model):
+    cli("run", model, *QUICK)
+    words = ["run", str(model), "--rounds", "1", "--iterations", "20"]
+    script = f"import sys, opfarm.cli; assert not opfarm.cli.invoke({words}); print(*sys.modules)"
+
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+    assert "opfarm.execution.collation" in loaded
+    assert not loaded & {"yaml", "filelock", "psutil", "numpy.ma", "packaging.requirements", "celery"}

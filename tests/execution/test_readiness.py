@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from opfarm import startup_load
 from opfarm.analysis.conditions import Policy, Sensors
 from opfarm.execution import readiness
 from opfarm.execution.context import Journal
@@ -18,10 +19,11 @@ def ready(monkeypatch):
     monkeypatch.setattr(readiness, "_POLL_S", 0)
     monkeypatch.delenv("OPFARM_MAX_IDLE_LOAD", raising=False)
 
-    def make(loads, max_wait_s=200, journal=None):
-        supervisor = mock.Mock(call=mock.Mock(side_effect=(f"at 1.0\nload {load}" for load in loads)))
+    def make(loads, max_wait_s=200, journal=None, local=False):
+        found = iter(loads)
+        supervisor = mock.Mock(call=lambda _, *terms: f"at 1.0\nload {next(found)}" if terms else "at 1.0")
         context = mock.Mock(journal=journal or Journal())
-        return Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=False)
+        return Readiness(supervisor, context, spec_of(max_wait_s=max_wait_s), local=local)
 
     return make
 
@@ -29,6 +31,17 @@ def ready(monkeypatch):
 def test_a_busy_device_is_watched_until_it_is_idle(ready):
     pause = ready([90, 40, 25]).wait("turn-1")
     assert (pause.idle_load, pause.unmet, pause.waited_s.keys()) == (0.25, [], {"busy"})
+
+
+@pytest.mark.parametrize(
+    ("local", "while_starting", "reported"),
+    [(True, 0.15, 0.15), (True, 0, 0), (True, 0.16, 0.07), (True, None, 0.07), (False, 0.15, 0.07)],
+)
+def test_only_this_machine_if_surely_idle_while_the_command_started_needs_no_rest(
+    ready, monkeypatch, local, while_starting, reported
+):
+    monkeypatch.setattr(startup_load, "take", lambda: while_starting)
+    assert ready([7], local=local).wait("turn-1").idle_load == reported
 
 
 def test_one_that_stays_busy_is_flagged_and_is_not_held_to_that_limit_again(ready):

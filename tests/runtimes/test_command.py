@@ -1,5 +1,7 @@
 """A bundle's own program, through `opfarm run`. Each vendor's program is a stand-in here."""
 
+import json
+import os
 import platform
 import subprocess
 import sys
@@ -58,6 +60,17 @@ def replaying(program, recorded, script):
     """A program that prints its arguments, and answers with a recorded file."""
     lines = ["#!/bin/sh", 'echo "args: $*"', 'recorded="${0%/*}/../share/recorded"', script]
     return {program: "\n".join(lines), "share/recorded": recorded}
+
+
+@pytest.mark.parametrize("chosen", [{}, {"OPENBLAS_NUM_THREADS": "3"}])
+def test_a_runner_here_does_not_inherit_the_commands_own_limit_on_blas(cli, own, monkeypatch, chosen):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    own({"bundle.yaml": DECLARATION, "bench": COUNTING.replace("$NOTE", "$OPENBLAS_NUM_THREADS")})
+
+    started = cli.start("run", MODEL, "--bundle", "own", *ONCE, "--json", env=os.environ | chosen)
+
+    log = kept(json.loads(started.communicate()[0]), "round-1/log.txt")
+    assert log.endswith(f"<{chosen.get('OPENBLAS_NUM_THREADS', '')}>\n")
 
 
 @pytest.mark.parametrize("device", ["local_device", "phone", "busybox_board"])

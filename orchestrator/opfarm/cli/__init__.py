@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import click
 
+from opfarm import startup_load
 from opfarm.cli import (
     admin,
     bundle,
@@ -28,7 +29,8 @@ from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_er
 from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals, is_interrupt
 from opfarm.errors import OpfarmError
 
-_OBJECTS_PER_COLLECTION = 200_000
+_OBJECTS_PER_COLLECTION = 400_000
+"""A run imports over half as many, and searching those for garbage takes 0.1 s."""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -63,9 +65,12 @@ for _command in (
 
 
 def main() -> None:
+    startup_load.watch()
     # Most of a short command is imports. They make no garbage, and need no search for pydantic's plugins.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # numpy's OpenBLAS would spin on every core for 0.1 s. A runner gets `os.environ`, which this bypasses.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")
     interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # Redirected on Windows, it has a code page without arrows.

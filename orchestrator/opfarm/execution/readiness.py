@@ -6,6 +6,7 @@ The device checks the host's limits as it launches a round. The host looks only 
 import math
 import time
 
+from opfarm import startup_load
 from opfarm.analysis.conditions import Sample, Sensors
 from opfarm.execution.context import AttemptContext, Pause
 from opfarm.execution.supervisor import Supervisor
@@ -36,6 +37,7 @@ class Readiness:
         self._supervisor = supervisor
         self._context = context
         self._max_load = MAX_IDLE_LOAD.read()
+        self._is_local = local
         self._has_surveyed = False
         self._max_temperature_c = spec.max_temperature_c or MAX_TEMPERATURE_C
         asked_s = MAX_WAIT_S.read() if spec.max_wait_s is None else spec.max_wait_s
@@ -108,7 +110,12 @@ class Readiness:
 
     def _survey(self) -> tuple[Pause, bool]:
         began = time.monotonic()
-        pause, charging = self._judge(Sample(self._supervisor.call("survey", *self._load_terms())))
+        load = startup_load.take() if self._is_local else None
+        if load is not None and load <= _SURELY_IDLE_SHARE * self._max_load:
+            pause, charging = self._judge(Sample(self._supervisor.call("survey")))
+            pause.idle_load = load
+        else:
+            pause, charging = self._judge(Sample(self._supervisor.call("survey", *self._load_terms())))
         return pause.model_copy(update={"cost_s": time.monotonic() - began}), charging
 
     def _judge(self, survey: Sample) -> tuple[Pause, bool]:
