@@ -78,9 +78,12 @@ def test_what_a_killed_process_left_is_mended(sqlite_store):
     path.rename(f"{path}.leaving")
     for name in ("abandoned", "live"):
         (files.root / "scratch" / name).mkdir()
-    os.utime(files.root / "scratch/abandoned", (1, 1))
+        (files.root / "scratch" / f"{name} file").touch()
+    for left in files.root.glob("scratch/abandoned*"):
+        os.utime(left, (1, 1))
     retention.prune(sqlite_store, 0, dry_run=False)
-    assert contents(sqlite_store) == {"model"} and os.listdir(files.root / "scratch") == ["live"]
+    assert contents(sqlite_store) == {"model"}
+    assert sorted(os.listdir(files.root / "scratch")) == ["live", "live file"]
 
 
 @pytest.mark.parametrize("age", ["30", "-1d", "1y", "nand", "9" * 30 + "d"])

@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -62,14 +63,17 @@ class FileStore:
     def add_stream(self, stream: IO[bytes], name: str) -> FileRef:
         """The name comes from the bytes that were written, so a source may change meanwhile."""
         digest = hashlib.sha256()
-        with self.scratch() as folder:
-            partial = Path(folder, "partial")
-            with partial.open("wb") as out:
-                while chunk := stream.read(_CHUNK_BYTES):
-                    digest.update(chunk)
-                    out.write(chunk)
-                ref = FileRef(name=name, sha256=digest.hexdigest(), size_bytes=out.tell())
-            self.take(partial, ref.sha256)
+        partial = self._scratch_root() / uuid.uuid4().hex  # A folder would take longer than a small file.
+        with writing_to(self.root):
+            try:
+                with partial.open("xb") as out:
+                    while chunk := stream.read(_CHUNK_BYTES):
+                        digest.update(chunk)
+                        out.write(chunk)
+                    ref = FileRef(name=name, sha256=digest.hexdigest(), size_bytes=out.tell())
+                self.take(partial, ref.sha256)
+            finally:
+                partial.unlink(missing_ok=True)
         self._share(ref.sha256)
         return ref
 
@@ -98,8 +102,8 @@ class FileStore:
     @contextmanager
     def scratch(self) -> Iterator[str]:
         """A temporary folder on the store's own disk, since the system's may be small."""
-        (self.root / "scratch").mkdir(parents=True, exist_ok=True)
-        with writing_to(self.root), tempfile.TemporaryDirectory(dir=self.root / "scratch") as folder:
+        root = self._scratch_root()
+        with writing_to(self.root), tempfile.TemporaryDirectory(dir=root) as folder:
             yield folder
 
     def listing(self) -> Iterator[StoredFile]:
@@ -127,10 +131,14 @@ class FileStore:
         for aside in self.root.glob("??/*.leaving"):
             with suppress(FileNotFoundError):
                 aside.replace(aside.with_suffix(""))
-        for folder in self.root.glob("scratch/*"):
+        for left in self.root.glob("scratch/*"):
             with suppress(FileNotFoundError):
-                if all(path.lstat().st_mtime < before for path in (folder, *folder.rglob("*"))):
-                    shutil.rmtree(folder, ignore_errors=True)
+                if any(path.lstat().st_mtime >= before for path in (left, *left.rglob("*"))):
+                    continue
+                if left.is_dir():
+                    shutil.rmtree(left, ignore_errors=True)
+                else:
+                    left.unlink()
 
     def close(self) -> None:
         """Files on this host's own disk hold nothing open."""
@@ -144,6 +152,10 @@ class FileStore:
         except OSError:  # It is absent, or a link to another user's file.
             return self._place(sha256).is_file()
         return True
+
+    def _scratch_root(self) -> Path:
+        (root := self.root / "scratch").mkdir(parents=True, exist_ok=True)
+        return root
 
     def _place(self, sha256: str) -> Path:
         return self.root / sha256[:2] / sha256
