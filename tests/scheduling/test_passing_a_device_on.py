@@ -7,6 +7,7 @@ from opfarm.errors import InfrastructureError
 from opfarm.scheduling import task
 from opfarm.settings import LEASE_S
 from opfarm.store.tables import AttemptRow
+from tests.simulation import REBOOT
 
 
 def test_no_kept_connection_can_remove_an_attempts_files_before_its_release_is_committed(sim, monkeypatch):
@@ -41,6 +42,34 @@ def test_a_devices_queue_needs_one_task_and_keeps_its_order(sim):
     assert [sim.jobs.show(job).status for job in jobs] == ["succeeded"] * 3
     assert [job for job, _ in started(sim)] == [jobs[0], jobs[2], jobs[1]]
     assert sim.dispatch() == {} and len(sim.sent) == 1
+
+
+def test_a_job_that_the_last_ones_outcome_ended_is_not_the_next(sim, monkeypatch):
+    def run_on_device(store, spec, target, context):
+        sim._outcome = REBOOT if spec.model.name == "killer.onnx" else None
+        sim._run_on_device(store, spec, target, context)
+
+    sim.add("a", "d")
+    sim.submit("a", model="killer")
+    sim.turn("a", REBOOT)
+    sim.sent.clear()
+    jobs = [sim.submit("d", model=model) for model in ("killer", "killer", "net")]
+    monkeypatch.setattr(task, "run_on_device", run_on_device)
+
+    work(sim, threading.Event())
+
+    ended = [(sim.jobs.show(job).status, sim.jobs.show(job).attempts) for job in jobs]
+    assert ended == [("failed", 1), ("failed", 0), ("succeeded", 1)]
+
+
+def test_a_device_that_is_drained_during_a_job_gets_no_next_one(sim, monkeypatch):
+    sim.add("d")
+    jobs = sim.submit_many(2, "d")
+    monkeypatch.setattr(task, "run_on_device", lambda *_: sim.devices.drain("d"))
+
+    work(sim, threading.Event())
+
+    assert [sim.jobs.show(job).status for job in jobs] == ["succeeded", "queued"] and sim.leases() == {}
 
 
 def test_a_worker_that_is_stopping_leaves_the_next_job_to_another(sim, monkeypatch):

@@ -20,7 +20,7 @@ from opfarm.scheduling.presence import this_process
 from opfarm.settings import LEASE_S
 from opfarm.store.database import Store, now
 from opfarm.store.jobs import log_event
-from opfarm.store.tables import AttemptRow, Document, JobRow
+from opfarm.store.tables import AttemptRow, DeviceRow, Document, JobRow
 from opfarm_protocol.result import JobError
 from opfarm_protocol.spec import JobSpec
 
@@ -36,9 +36,16 @@ class AttemptLease:
     """The `Context` of an attempt. Use it as a context manager, which runs its heartbeat."""
 
     def __init__(
-        self, store: Store, attempt: AttemptRow, elapsed_s: float, stopping: threading.Event
+        self,
+        store: Store,
+        attempt: AttemptRow,
+        device: DeviceRow | None,
+        elapsed_s: float,
+        stopping: threading.Event,
     ) -> None:
         self.attempt = attempt
+        self.device = device
+        """As it was at the claim. It can be gone only if the attempt has given it back."""
         self.is_adopted = elapsed_s > 0
         fresh: dict[str, object] = {"readings": []} if attempt.job.kind == "check" else {}
         self.journal = Journal.model_validate(attempt.journal or fresh)
@@ -77,13 +84,13 @@ class AttemptLease:
 
     @classmethod
     def _take(cls, store: Store, session: Session, attempt: AttemptRow, stopping: threading.Event) -> Self:
-        moment = now(session)
+        moment, device = now(session), session.get(DeviceRow, attempt.device_id)
         if attempt.started_at:
             log_event(session, attempt.job_id, f"Attempt {attempt.number} was taken up again.")
         attempt.claimed_by, attempt.expires_at = this_process(), moment + LEASE_S.read()
         attempt.started_at = attempt.started_at or moment
         attempt.error = None
-        return cls(store, attempt, moment - attempt.started_at, stopping)
+        return cls(store, attempt, device, moment - attempt.started_at, stopping)
 
     def __enter__(self) -> Self:
         self._heart.start()

@@ -34,11 +34,11 @@ _CHECK_AGAIN_S = 60
 _ATTENDED_S = 2
 _ROUTED = exists().where(RouteRow.device_id == DeviceRow.id)
 # The statements on every job's path are built once, since building one costs more than running it.
-_OF_HOSTS = select(DeviceRow, LEASED, _ROUTED).where(DeviceRow.host.in_(bindparam("hosts")))
-_DUE = _OF_HOSTS.where(DeviceRow.look_at <= bindparam("moment"))
+_DUE = select(DeviceRow, LEASED, _ROUTED).where(
+    DeviceRow.host.in_(bindparam("hosts")), DeviceRow.look_at <= bindparam("moment")
+)
 _ANY_DUE = _DUE.with_only_columns(DeviceRow.id).limit(1)
 _FIRST_DUE = _DUE.order_by(DeviceRow.faults, DeviceRow.name).limit(_BATCH)
-_ONE = _OF_HOSTS.where(DeviceRow.id == bindparam("device"))
 _HEADS = (
     select(LaneRow, select(func.min(JobRow.number)).where(JobRow.lane_id == LaneRow.id).scalar_subquery())
     .join(RouteRow)
@@ -85,14 +85,12 @@ def has_work(session: Session, hosts: Collection[str]) -> bool:
     return session.scalar(_ANY_DUE, {"hosts": list(hosts), "moment": now(session)}) is not None
 
 
-def dispatch(session: Session, hosts: Collection[str], device_id: str | None = None) -> list[AttemptRow]:
-    """Look at some of these hosts' devices that are due, or at that one."""
+def dispatch(session: Session, hosts: Collection[str]) -> list[AttemptRow]:
+    """Look at some of these hosts' devices that are due."""
     moment = now(session)
-    values = {"hosts": list(hosts), "moment": moment, "device": device_id}
     attempts: list[AttemptRow] = []
-    for device, leased, routed in session.execute(_ONE if device_id else _FIRST_DUE, values).all():
-        expire_reservation(session, device, moment)
-        device.look_at = min(moment + _LONGEST_REST_S, device.reserved_until or float("inf"))
+    for device, leased, routed in session.execute(_FIRST_DUE, {"hosts": list(hosts), "moment": moment}).all():
+        _note_look(session, device, moment)
         if leased:
             continue
         if attempts:
@@ -102,6 +100,15 @@ def dispatch(session: Session, hosts: Collection[str], device_id: str | None = N
             if attempt := _start_next(session, device, heads, moment):
                 attempts.append(attempt)
     return attempts
+
+
+def dispatch_freed(session: Session, hosts: Collection[str], device: DeviceRow) -> AttemptRow | None:
+    """Look at a device that this transaction has freed. It reads only the queue, so it needs no flush."""
+    if device.host not in hosts:
+        return None
+    moment = now(session)
+    _note_look(session, device, moment)
+    return _start_next(session, device, _heads(session, device, hosts, moment), moment)
 
 
 def dispatch_own(session: Session, own: Mapping[str, list[int]], hosts: Collection[str]) -> None:
@@ -137,6 +144,11 @@ def likely_next(session: Session, device: DeviceRow) -> int | None:
     moment = now(session)
     heads = _heads(session, device, {device.host}, moment)
     return next_turn(device, heads, moment).number if heads else None
+
+
+def _note_look(session: Session, device: DeviceRow, moment: float) -> None:
+    expire_reservation(session, device, moment)
+    device.look_at = min(moment + _LONGEST_REST_S, device.reserved_until or float("inf"))
 
 
 def _heads(session: Session, device: DeviceRow, hosts: Collection[str], moment: float) -> list[Head]:

@@ -12,14 +12,14 @@ from opfarm.errors import InfrastructureError
 from opfarm.fleet.device import LOCAL
 from opfarm.notifications.webhook import deliver_next
 from opfarm.scheduling import doorbell
-from opfarm.scheduling.dispatch import dispatch, has_work
+from opfarm.scheduling.dispatch import dispatch, dispatch_freed, has_work
 from opfarm.scheduling.full_disk import DiskWatch
 from opfarm.scheduling.leases import due_for_sending
 from opfarm.scheduling.outcome import recover_lapsed
 from opfarm.scheduling.presence import announce, live_hosts, withdraw
 from opfarm.settings import LEASE_S
 from opfarm.store.database import Store, now
-from opfarm.store.tables import AttemptRow
+from opfarm.store.tables import AttemptRow, DeviceRow
 
 _TICK_S = 0.1
 _CHORES_S = 2.0
@@ -65,17 +65,15 @@ class Dispatcher:
             self._send(attempt)
         return more
 
-    def dispatch_to(self, session: Session, device_id: str) -> AttemptRow | None:
+    def dispatch_to(self, session: Session, device: DeviceRow) -> AttemptRow | None:
         """The next attempt of a device that is free. Unless it is claimed, the loop will send its task."""
-        return next(iter(self._dispatch(session, live_hosts(session), device_id)), None)
-
-    def _dispatch(self, session: Session, hosts: set[str], device_id: str | None = None) -> list[AttemptRow]:
-        return [] if self._store.lack_of_room() else dispatch(session, hosts, device_id)
+        return None if self._store.lack_of_room() else dispatch_freed(session, live_hosts(session), device)
 
     def _take_due(self, session: Session) -> list[AttemptRow]:
         """Dispatch to the devices that are due. Commit, then send what it returns."""
         hosts = live_hosts(session)
-        self._dispatch(session, hosts)
+        if not self._store.lack_of_room():
+            dispatch(session, hosts)
         due = due_for_sending(session, hosts)
         for attempt in due:
             attempt.sent_at = now(session)

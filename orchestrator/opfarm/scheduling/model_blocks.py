@@ -19,7 +19,7 @@ _LIMITS = {False: (2, 3), True: (3, 6)}
 _ACQUIT = (
     delete(TakedownRow)
     .filter_by(model_sha256=bindparam("model"), device_name=bindparam("device"), backend=bindparam("on"))
-    .execution_options(synchronize_session=False)
+    .execution_options(synchronize_session=False, autoflush=False)
 )
 
 

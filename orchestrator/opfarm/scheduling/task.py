@@ -175,8 +175,8 @@ def _measure(store: Store, lease: AttemptLease, connections: Connections | None)
 
 
 def _prepare(store: Store, lease: AttemptLease) -> DeviceRow:
-    with store.read() as session:
-        device = session.get_one(DeviceRow, lease.attempt.device_id)
+    device = lease.device
+    assert device
     if device.repin:  # It was replaced from another machine, which cannot reach this host's pinned keys.
         forget_host_key(endpoint_of(store, device))
         with lease.transaction() as (session, _):
@@ -210,26 +210,30 @@ def _pass_device_on(
     attempt: AttemptRow,
 ) -> AttemptLease | None:
     """One transaction frees the device, gives it its next job and claims that, so it needs no broker."""
-    _release(lease.journal, evidence, session, attempt)
-    following = dispatcher.dispatch_to(session, attempt.device_id) if dispatcher else None
-    return lease.claim_successor(session, following) if following else None
+    device = _release(lease.journal, evidence, session, attempt)
+    with session.no_autoflush:  # The device is waiting, so what has changed is written once, at the end.
+        following = dispatcher.dispatch_to(session, device) if dispatcher and device else None
+        return lease.claim_successor(session, following) if following else None
 
 
-def _release(journal: Journal, evidence: Evidence | None, session: Session, attempt: AttemptRow) -> None:
+def _release(
+    journal: Journal, evidence: Evidence | None, session: Session, attempt: AttemptRow
+) -> DeviceRow | None:
     """Free the device before collating, which needs none. Its health is settled before it gets more work."""
     attempt.journal = journal.model_dump(mode="json")
-    with session.no_autoflush:  # The device is waiting, and neither query depends on what has changed.
+    with session.no_autoflush:  # Neither query depends on what has changed.
         job, device = attempt.job, release_device(session, attempt)
     if device is None:
-        return
-    if journal.facts:
+        return None
+    if journal.facts and attempt.journal["facts"] != device.facts:
         before = attributes_of(device), platform_of(device)
-        device.facts = journal.facts.model_dump(mode="json")
+        device.facts = attempt.journal["facts"]
         attempt.device = device_info(device).model_dump()
         if before != (attributes_of(device), platform_of(device)):
             follow_fleet(session, [device])
     if evidence:
         assign_blame(session, job, device, evidence)
+    return device
 
 
 def _conclude(store: Store, lease: AttemptLease) -> None:
