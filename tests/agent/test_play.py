@@ -50,7 +50,6 @@ def test_rounds_follow_each_other_until_one_fails_and_none_runs_twice(attempt):
 
         assert [each.exited_well for each in played] == [True, True, False]
     assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b", "c"]
-    assert played[-1].listing().free_bytes > 0
 
 
 @pytest.mark.parametrize(("ending", "order"), [("true", ["a", "b", "last"]), ("false", ["a"])])
@@ -66,11 +65,23 @@ def test_an_old_series_starts_no_further_round_and_the_next_call_goes_on(attempt
     set_constant(attempt, "SERIES_S", 1)
     script = 'echo "${PWD##*/}" >>../order; sleep 1'
 
-    (played,) = attempt.play("a b", script).rounds
+    assert len(attempt.play("a b", script).rounds) == 1
 
-    assert played.listing().free_bytes > 0
     assert attempt.play("b", script).rounds[0].exited_well
     assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b"]
+
+
+@pytest.mark.parametrize(("script", "free_bytes"), [("true", None), ("cat /dev/zero >../filler; true", 0)])
+def test_a_series_ends_by_telling_of_a_full_disk(attempt, script, free_bytes):
+    small = Attempt(attempt.device, f"{attempt.device.small_dir}/work")
+    attempt.device.shell(f"mkdir {small.work} && cp {attempt.work}/supervisor.sh {small.work}")
+    try:
+        small("open")
+        (played,) = small.play("a", script).rounds
+    finally:
+        attempt.device.shell(f"rm -r {small.work}")
+
+    assert played.listing().free_bytes == free_bytes
 
 
 def test_nothing_is_launched_on_a_wrong_assumption(attempt):
@@ -79,6 +90,12 @@ def test_nothing_is_launched_on_a_wrong_assumption(attempt):
     assert attempt.run(*opened, "assuming", "tree", "pin 1 tree", "launch", "r", 5, "true").returncode == 92
     assert attempt.device.shell(f"ls {attempt.work}/attempts/a1/rounds") == ""
     assert attempt(*opened, "assuming", "", "pin 1 tree", "launch", "r", 5, "true") == "launched"
+
+
+@pytest.mark.parametrize("names", ["likely next", "other likely"])
+def test_a_series_runs_whether_or_not_it_starts_with_the_round_that_open_expected(attempt, names):
+    attempt("open", "likely")
+    assert [each.exited_well for each in attempt.play(names, "true").rounds] == [True, True]
 
 
 @pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)

@@ -71,9 +71,10 @@ restore_after_crash() {
 }
 
 # Sets $answer to the boot, by which the host tells whether what it knows of the device still holds.
-do_open() {
+do_open() { # [ROUND]: the likely first one, whose folders then need no mkdir of their own
     enter
     fence
+    first=$1
     set --
     for other in "$work"/attempts/*; do
         [ -d "$other" ] && [ "$other" != "$mine" ] || continue
@@ -91,7 +92,8 @@ do_open() {
         [ "$operation" = assuming ] || await_removal
     fi
     restore_after_crash
-    mkdir -p "$work/fences" "$work/cache" "$work/readings" "$mine/control" "$mine/rounds" "$mine/pins" || exit 1
+    mkdir -p "$work/fences" "$work/cache" "$work/readings" "$mine/pins" \
+        "$mine/control/$first" "$mine/rounds/$first" || exit 1
     echo "$scope $boot $uptime_s" >"$mine/owner" || exit 1
     overwrite "$work/fences/$scope" "$token" || exit 1
     answer=$boot

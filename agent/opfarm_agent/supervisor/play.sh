@@ -51,7 +51,7 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the 
     if [ -n "$4" ] && exited_well && is_young; then
         goes_on=yes # If the disk is full, the launch of the next round will show it.
     else
-        read_room
+        has_room || read_room
         [ -z "${gathered_fd-}" ] || exec >&"$gathered_fd"
     fi
     say_rest <&3 || exit 1
@@ -66,6 +66,12 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the 
     done
     echo "$section end"
 }
+
+has_room() { # For 8 KiB, which takes no program to find out
+    filler=................................
+    for _ in 1 2 3 4; do filler=$filler$filler$filler$filler; done
+    say "$filler" >"$control/room"
+} 2>/dev/null
 
 print_while_it_lives() { # LINES: what follows those lines of the spool, which is open as descriptor 3
     skipped=0
@@ -82,7 +88,7 @@ print_while_it_lives() { # LINES: what follows those lines of the spool, which i
     child=''
 }
 
-# The free space, the runner's pid, the round's boot and this one, its files, and the start of the first few.
+# Any lack of room, the runner's pid, the round's boot and this one, its files, and the start of the first few.
 print_aftermath() { # ROUND
     echo "$section listing"
     echo "boot $boot"

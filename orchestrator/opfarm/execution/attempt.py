@@ -153,7 +153,7 @@ def _held(
             context.save()
         supervisor = Supervisor(link, journal.facts.work_dir, target.fence, kept)
         if kept and kept.facts.boot_id:
-            supervisor.assume(kept.facts.boot_id, "open")
+            supervisor.assume(kept.facts.boot_id, "open", pacing.round_name([]))
         else:
             supervisor.open()
         yield supervisor, journal.facts
