@@ -87,6 +87,14 @@ def test_a_command_gets_its_words_streams_and_exit_code(cli, request, kind):
     assert cli.json("device", "show", "d")["state"] == "reserved"
 
 
+def test_a_shell_here_does_not_inherit_the_commands_own_limit_on_blas(cli, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+
+    shell = cli.start("device", "shell", "local", 'echo "<$OPENBLAS_NUM_THREADS>"', stdin=subprocess.DEVNULL)
+
+    assert shell.communicate()[0] == "<>\n"
+
+
 def test_a_phones_shell_goes_through_its_own_adb_server(cli, phone, tmp_path, monkeypatch):
     (tmp_path / "adb").write_text(
         f'#!/bin/sh\nexec {shlex.join(command(debian(["adb"]), "usr/bin/adb"))} "$@"\n'

@@ -32,7 +32,7 @@ def open_terminal(endpoint: Endpoint, command: str | None) -> int:
 
 
 def _call(words: list[str]) -> int:
-    code = subprocess.call(words)
+    code = subprocess.call(words, env=os.environ)  # Without the limit that opfarm puts on its own BLAS.
     return code if code >= 0 else 128 - code
 
 
