@@ -43,7 +43,10 @@ def test_it_is_the_others_share_of_a_time_that_is_neither_short_nor_long(machine
     assert [startup_load.take(), startup_load.take()] == [load, None]
 
 
-def test_a_machine_without_the_file_gives_none(machine):
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_missing_or_empty_file_gives_none(machine, tmp_path, is_there):
+    if is_there:
+        (tmp_path / "stat").touch()
     startup_load.watch()
     assert startup_load.take() is None
 

@@ -14,14 +14,16 @@ _SHORTEST_S, _LONGEST_S = 0.2, 2
 class _Ticks(NamedTuple):
     at_s: float
     of_all_cpus: int
-    of_others: float
+    busy: int
+    own_s: float
+    """This process's CPU time, with that of its ended children."""
 
 
 _watched: list[_Ticks] = []
 
 
 def watch() -> None:
-    with suppress(OSError):  # macOS has no such file.
+    with suppress(OSError, ValueError):  # Only Linux has the file, and a sandbox may leave it empty.
         _watched[:] = [_count()]
 
 
@@ -30,12 +32,13 @@ def take() -> float | None:
     with suppress(IndexError, ZeroDivisionError):
         then, now = _watched.pop(), _count()
         if _SHORTEST_S <= now.at_s - then.at_s <= _LONGEST_S:
-            return round(max(0, now.of_others - then.of_others) / (now.of_all_cpus - then.of_all_cpus), 2)
+            others = now.busy - then.busy - (now.own_s - then.own_s) * os.sysconf("SC_CLK_TCK")
+            return round(max(0, others) / (now.of_all_cpus - then.of_all_cpus), 2)
     return None
 
 
 def _count() -> _Ticks:
-    """As the supervisor counts. This process's own time includes that of its ended children."""
+    """As the supervisor counts."""
     user, nice, system, idle, iowait, irq, softirq, steal = map(int, _PROC_STAT.read_bytes().split()[1:9])
-    busy, own_s = user + nice + system + irq + softirq + steal, sum(os.times()[:4])
-    return _Ticks(time.monotonic(), busy + idle + iowait, busy - own_s * os.sysconf("SC_CLK_TCK"))
+    busy = user + nice + system + irq + softirq + steal
+    return _Ticks(time.monotonic(), busy + idle + iowait, busy, sum(os.times()[:4]))
