@@ -42,6 +42,10 @@ def lengthen(attempt, *constants):
         set_constant(attempt, name, 99999)
 
 
+def was_room_checked(attempt, name):
+    return len(attempt.read(f"attempts/a1/control/{name}/room")) >= 8192
+
+
 def test_rounds_follow_each_other_until_one_fails_and_none_runs_twice(attempt):
     script = 'echo "${PWD##*/}" >>../order; [ "${PWD##*/}" != c ]'
 
@@ -50,6 +54,7 @@ def test_rounds_follow_each_other_until_one_fails_and_none_runs_twice(attempt):
 
         assert [each.exited_well for each in played] == [True, True, False]
     assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b", "c"]
+    assert was_room_checked(attempt, "c")
 
 
 @pytest.mark.parametrize(("ending", "order"), [("true", ["a", "b", "last"]), ("false", ["a"])])
@@ -67,6 +72,7 @@ def test_an_old_series_starts_no_further_round_and_the_next_call_goes_on(attempt
 
     assert len(attempt.play("a b", script).rounds) == 1
 
+    assert was_room_checked(attempt, "a")
     assert attempt.play("b", script).rounds[0].exited_well
     assert attempt.read("attempts/a1/rounds/order").split() == ["a", "b"]
 
