@@ -112,7 +112,8 @@ def test_a_caller_that_has_gone_takes_its_scripts_children_with_it(mac, local_de
 
 def test_libraries_are_on_the_path_of_both_loaders(local_device):
     script = runner_script(Command(["env"], library_folders=["/bundle/lib"]))
+    own = "OPFARM_DYLD_LIBRARY_PATH=/own LD_LIBRARY_PATH=/own"
 
-    shown = local_device.shell(f"OPFARM_DYLD_LIBRARY_PATH=/own LD_LIBRARY_PATH=/own\n{script}").splitlines()
+    shown = local_device.shell(f"{supervisor_script().decode()}\n{own}\n{script}").splitlines()
 
     assert {"DYLD_LIBRARY_PATH=/bundle/lib:/own", "LD_LIBRARY_PATH=/bundle/lib:/own"} <= set(shown)

@@ -1,8 +1,5 @@
-# Holds the clocks for one round, for the supervisor. Each change is written to the undo record before it is
+# Holds the clocks for one round, for the supervisor. Each change is written to the record $undo before it is
 # made, so whoever finds that record with no round alive can put the device back.
-
-undo=$work/clocks.undo
-policies=$sysroot/sys/devices/system/cpu/cpufreq
 
 fixed_performance() { # true|false. It is silent when it works, so any word is taken as a refusal.
     said=$(cmd power set-fixed-performance-mode-enabled "$1" </dev/null 2>&1) && [ -z "$said" ]

@@ -4,8 +4,8 @@
 start_companion() { # sampler|watchdog ARGUMENT...
     (
         exec 9>&-
-        companion=''
-        trap '[ "$!" = "$companion" ] || kill -KILL $!; kill $companion; wait; exit' TERM
+        companion='' inherited=$!
+        trap 'case $! in "$companion" | "$inherited") ;; *) kill -KILL $! ;; esac; kill $companion; wait; exit' TERM
         find_own_pid
         round_goes_on && "be_$@"
         if [ -e "$undo" ]; then enter && restore_after_crash; fi # For a supervisor that was killed.

@@ -64,6 +64,7 @@ op_follow() { # MARK ROUND LINES [MORE_FOLLOW]: sets $goes_on, and fails if the 
         cat "$side/records.jsonl" 2>/dev/null
         print_aftermath "${side##*/}" || return 1
     done
+    await_supervisor
     echo "$section end"
 }
 
@@ -84,7 +85,14 @@ print_while_it_lives() { # LINES: what follows those lines of the spool, which i
         round_lives "$control" || break
         say_rest <&3 && echo >&2 || exit 1 # Shows the host that the link is alive, and us that the host is.
     done
-    [ -z "$child" ] || wait "${child%%:*}" 2>/dev/null # Or its CPU time could fall into a reading of the load.
+}
+
+# It gives up the device lock last, and its CPU time must not fall into a reading of the load.
+await_supervisor() {
+    while noted_lives "$control/supervisor"; do
+        if [ "$noted" = "$child" ]; then wait "${child%%:*}" 2>/dev/null; else sleep 0.05; fi
+    done
+    [ -z "$child" ] || wait "${child%%:*}" 2>/dev/null
     child=''
 }
 

@@ -45,8 +45,10 @@ device_is_idle() {
     done
 }
 
+kill_group() { kill -KILL "-$1" 2>/dev/null; } # PID, which may lead none
+
 kill_tree() { # PID
-    doomed=" $1 " grown=yes
+    root=$1 doomed=" $1 " grown=yes
     kill -STOP "$1" 2>/dev/null
     while [ -n "$grown" ]; do
         grown=''
@@ -62,6 +64,7 @@ kill_tree() { # PID
             esac
         done
     done
+    kill_group "$root"
     kill -KILL $doomed 2>/dev/null
 }
 

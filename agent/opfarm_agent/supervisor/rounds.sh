@@ -1,7 +1,8 @@
 # Starts a round, detached, and sees it to its end.
 
 PROTOCOL=1
-child='' series=''
+child='' series='' setsid=''
+[ -n "${KSH_VERSION-}" ] || setsid=$(command -v setsid)
 
 # Sets $verdict to "launched", "busy" or "unready", and $child to a new supervisor. A round launched twice runs once.
 launch() { # ROUND TIMEOUT_S SCRIPT [SOURCES [hold [CHECK]]]
@@ -48,19 +49,13 @@ make_folders() { # ROUND...: one mkdir serves a whole series
     mkdir -p "$@"
 }
 
-# It inherits the device lock, and leads a process group. mksh can make one for a fork, which spares a phone two
-# programs and a reading of this script. dash and BusyBox would need a terminal for that.
-start_supervisor() { # as op_supervise
+# A fork, which inherits the device lock. mksh lets it lead a process group. dash and BusyBox would need a terminal
+# for that, so there the runner gets a group from setsid.
+start_supervisor() { # as supervise
     trap '' HUP PIPE
-    if [ -n "${KSH_VERSION-}" ]; then
-        set -m
-        { let_go && find_own_pid && op_supervise "$@"; } &
-        set +m
-    else
-        detach=''
-        has setsid && detach=setsid
-        { let_go && exec $detach sh "$self" "$work" "$scope" "$token" "$attempt" supervise "$@"; } &
-    fi
+    [ -z "${KSH_VERSION-}" ] || set -m
+    { let_go && find_own_pid && supervise "$@"; } &
+    set +m
     # It notes itself too, but whoever takes the mutex next must find it.
     note_supervisor $! || [ -s "$control/supervisor" ] || fail "The round's supervisor did not start."
     child=$stamp
@@ -86,29 +81,25 @@ record_exit() { # CONTROL_FOLDER CODE
     record 1 "\"kind\":\"exit\",\"code\":$2,\"reason\":\"${reason:-exited}\"$unpinned"
 } 2>/dev/null
 
-# The round's other processes are subshells, since starting this script anew is slow and would run beside the runner.
-op_supervise() { # ROUND TIMEOUT_S SOURCES [hold]
-    control=$mine/control/$1 round=$mine/rounds/$1
+supervise() { # ROUND TIMEOUT_S SOURCES [hold]
     note_supervisor $own_pid || exit 1
     start_companion sampler "$3" "$2"
     restore_clocks
     [ -z "$3$4" ] || { [ -z "$4" ] || hold_clocks; sample "$3" cheap; } >>"$round/conditions"
     count_ticks
-    (become_runner "$1")
-    code=$?
+    run_runner "$1"
     end_sides "$control"
     note_load beside-round $SHORTEST_ROUND_CS
     [ -z "$3" ] || sample "$3" >>"$round/conditions"
     restore_clocks
     echo $code >"$control/exited"
     kill $companion
-    if has flock; then flock -u 9 9>&9; fi
     wait
     record_exit "$control" $code
     true >"$control/ended"
     wake_follower
-    # Whatever the runner left behind is in our process group, if we lead one.
-    kill -KILL -$own_pid
+    if has flock; then flock -u 9 9>&9; fi # A daemon that the runner started would keep it.
+    kill_group $own_pid
 }
 
 # For a round's script: pins a program that may not pin itself. The exit record tells of a failure.
@@ -130,6 +121,12 @@ pin_with_taskset() { # MASK
     [ -z "$why" ] || { echo "$why" >"$control/unpinned" && return 1; }
 }
 
+run_runner() { # ROUND: sets $code, and ends what the runner left behind in a group of its own
+    (become_runner "$1")
+    code=$?
+    if { read -r noted <"$mine/control/$1/runner"; } 2>/dev/null; then kill_group "${noted%%:*}"; fi
+}
+
 # In a subshell. The runner keeps the device lock if the supervisor is killed.
 become_runner() { # ROUND
     control=$mine/control/$1
@@ -138,4 +135,9 @@ become_runner() { # ROUND
     cd "$mine/rounds/$1" && exec >log.txt 2>&1 || exit 1
     ulimit -c 0
     . "$control/script"
+}
+
+turn_into() { # PROGRAM ARGUMENT...: the last line of a round's script
+    has flock && exec ${setsid:+"$setsid"} "$@" 9>&9 # Naming descriptor 9 makes mksh pass the device lock on.
+    exec ${setsid:+"$setsid"} "$@"
 }

@@ -3,24 +3,30 @@
 #
 #   sh supervisor.sh WORK_DIR SCOPE TOKEN ATTEMPT OPERATION [ARGUMENT...]
 #
-# A shell that reads it with `.` instead sets $self to its path.
+# With no arguments it only defines its functions. A link's shell reads it once that way, and then calls
+# opfarm_supervisor in a subshell for each operation.
 #
 # POSIX sh for mksh with toybox, BusyBox, dash and macOS. It needs no flock, setsid or /proc, reads no wall
 # clock, and leaves sizes to the host, since mksh's integers have 32 bits. docs/agent.md has the folder layout.
 
-self=${self:-$0} work=$1 scope=$2 token=$3 attempt=$4 operation=$5 own_pid=$$
-shift 5
-mine=$work/attempts/$attempt
-boot=unknown uptime_s=0
-{
-    read -r boot </proc/sys/kernel/random/boot_id || boot=$(PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid)
-    IFS=. read -r uptime_s _ </proc/uptime
-} 2>/dev/null
-boot=${boot:-unknown}
+opfarm_supervisor() {
+    work=$1 scope=$2 token=$3 attempt=$4 operation=$5
+    shift 5
+    mine=$work/attempts/$attempt undo=$work/clocks.undo
+    find_own_pid
+    boot=unknown uptime_s=0 SECONDS=0
+    {
+        read -r boot </proc/sys/kernel/random/boot_id || boot=$(PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid)
+        IFS=. read -r uptime_s _ </proc/uptime
+    } 2>/dev/null
+    boot=${boot:-unknown}
 
-# A tree in the work folder may stand in for the device's own sysfs and Android services.
-sysroot=''
-if [ -d "$work/sysroot" ]; then sysroot=$work/sysroot PATH=$work/sysroot/bin:$PATH; fi
+    # A tree in the work folder may stand in for the device's own sysfs and Android services.
+    sysroot=''
+    if [ -d "$work/sysroot" ]; then sysroot=$work/sysroot PATH=$work/sysroot/bin:$PATH; fi
+    policies=$sysroot/sys/devices/system/cpu/cpufreq
+    "op_$operation" "$@"
+}
 
 has() { command -v "$1" >/dev/null 2>&1; }
 

@@ -25,8 +25,8 @@ run_side() {
     own=$control+$side round=$mine/rounds/$shared+$side
     export OPFARM_SIDE="$side" OPFARM_TURNS="$own/turns"
     record_hello
-    (become_runner "$shared+$side") 6>&1 # mksh would not pass on a descriptor that `exec` had opened.
-    record_exit "$own" $?
+    run_runner "$shared+$side" 6>&1 # mksh would not pass on a descriptor that `exec` had opened.
+    record_exit "$own" $code
     true >"$own/ended"
     echo "$side gone"
 }

@@ -115,7 +115,9 @@ class Player:
 
         words = self._words(launches[len(ended) :], series.hold_clocks, check)
         script = self._supervisor.script("play", *transcript.resume(), *words)
-        code = transport.stream(script, on_output, on_aside, idle_s=_SILENCE_S, gather=True)
+        code = transport.stream(
+            script, on_output, on_aside, idle_s=_SILENCE_S, gather=True, functions=self._supervisor.path
+        )
         if not transcript.rounds:
             self._supervisor.answer(Completed(code or int(not transcript.refusal), b"", bytes(said)))
         elif not transcript.rounds[-1].has_ended:

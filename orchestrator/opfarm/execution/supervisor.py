@@ -18,6 +18,7 @@ from opfarm.runtimes.rounds import Command
 from opfarm.transports.base import Completed, Transport
 
 _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_ENTRY = "opfarm_supervisor"
 _SUPERSEDED = 90
 _NOT_INSTALLED = 91
 _ASSUMED_WRONGLY = 92
@@ -48,14 +49,14 @@ class Supervisor:
         """The trees that the device was last known to have."""
         self.runners = kept.runners if kept else {}
         self._fence = fence
-        self._path = f"{work_dir}/supervisor-{_script_hash()[:16]}.sh"
+        self.path = f"{work_dir}/supervisor-{_script_hash()[:16]}.sh"
         self._assumptions: list[str] = []
 
     def script(self, operation: str, *arguments: object) -> str:
         fence = self._fence
         who = (self.work_dir, fence.scope, fence.token, fence.attempt)
         words = shlex.join(map(str, (*who, *self._assumptions, operation, *arguments)))
-        script = f'self={shlex.quote(self._path)}; set -- {words}; . "$self"'
+        script = f"command -v {_ENTRY} >/dev/null || . {shlex.quote(self.path)}; {_ENTRY} {words}"
         return self._if_installed(script, _ASSUMED_WRONGLY) if self._assumptions else script
 
     def call(self, operation: str, *arguments: object, timeout_s: float = 60) -> str:
@@ -95,10 +96,10 @@ class Supervisor:
             self.answer(self.link.once(lambda t: t.run(self.script(operation), timeout_s=30)))
 
     def _if_installed(self, script: str, else_code: int) -> str:
-        return f"[ -f {shlex.quote(self._path)} ] || exit {else_code}; {script}"
+        return f"[ -f {shlex.quote(self.path)} ] || exit {else_code}; {script}"
 
     def _install(self, transport: Transport) -> None:
-        incoming = f"{self._path}.{self._fence.attempt}"
+        incoming = f"{self.path}.{self._fence.attempt}"
         source = shlex.quote(incoming)
         try:
             with tempfile.NamedTemporaryFile(buffering=0) as script:
@@ -106,7 +107,7 @@ class Supervisor:
                 transport.push(Path(script.name), incoming)
             check = f"{{ sha256sum || shasum -a 256; }} <{source} 2>/dev/null | grep -q {_script_hash()}"
             problem = "echo 'The supervisor did not arrive whole, or there is no sha256sum.' >&2; exit 1"
-            self.answer(transport.run(f"{check} || {{ {problem}; }}; mv {source} {shlex.quote(self._path)}"))
+            self.answer(transport.run(f"{check} || {{ {problem}; }}; mv {source} {shlex.quote(self.path)}"))
         except DeviceError as error:
             if not error.retryable:
                 transport.run(f"rm -f {source}")
@@ -175,9 +176,7 @@ def runner_script(command: Command, cpus: Sequence[int] | None = None) -> str:
     if command.library_folders:
         folders = shlex.quote(":".join(command.library_folders))
         lines += [f'export {name}={folders}"${{{name}:+:${name}}}"' for name in _LIBRARY_PATHS]
-    # Naming descriptor 9 makes mksh pass the device lock on.
-    program = f"exec {shlex.join(command.argv)}"
-    return "\n".join([*lines, f"has flock && {program} 9>&9", program])
+    return "\n".join([*lines, shlex.join(["turn_into", *command.argv])])
 
 
 def shared_script(scripts: Sequence[str]) -> str:
@@ -189,7 +188,8 @@ def shared_script(scripts: Sequence[str]) -> str:
 def supervisor_script() -> bytes:
     parts = Path(opfarm_agent.__file__).with_name("supervisor").glob("*.sh")
     ordered = sorted(parts, key=lambda part: (part.stem != "start", part))
-    return b"\n".join([*(part.read_bytes() for part in ordered), b'"op_$operation" "$@"\n'])
+    ending = f'[ $# -eq 0 ] || {_ENTRY} "$@"\n'
+    return b"\n".join([*(part.read_bytes() for part in ordered), ending.encode()])
 
 
 @cache

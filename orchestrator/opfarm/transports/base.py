@@ -47,20 +47,31 @@ class Transport(ABC):
 
     @abstractmethod
     def stream(
-        self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float, gather: bool = False
+        self,
+        script: str,
+        on_stdout: Sink,
+        on_stderr: Sink,
+        *,
+        idle_s: float,
+        gather: bool = False,
+        functions: str | None = None,
     ) -> int:
         """Run a POSIX `sh` script, whatever the login shell, and return its exit code (128 + N for signal N).
 
-        Output is handed over as it arrives. The link counts as lost after `idle_s` without any.
+        Output is handed over as it arrives. The link counts as lost after `idle_s` without any. The script
+        runs in a subshell, so `$$` is not its own pid.
 
         With `gather`, on a link where each packet costs a round trip, the script finds `$gathered_fd` set to
         5. What it prints there comes last, in one packet with its exit code, so nothing that it leaves
         running may keep that descriptor. If the script succeeds, the end of its stderr is not waited for.
+
+        `functions` is the path of a file on the device that defines shell functions, and never changes. If it
+        exists, the script finds them defined: a shell that serves many calls reads it only once.
         """
 
     @abstractmethod
     def run(self, script: str, *, timeout_s: float = 30) -> Completed:
-        """Run a script to its end, within a deadline. Output past a fixed limit is a `DeviceError`."""
+        """Run a script in a new `sh`, within a deadline. Output past a fixed limit is a `DeviceError`."""
 
     @abstractmethod
     def push(self, source: Path, target: str, progress: Progress | None = None) -> None:

@@ -113,14 +113,14 @@ class Call:
         on_stdout: Sink,
         on_stderr: Sink,
         *,
-        in_one_packet: bool = False,
+        gather: bool = False,
     ) -> None:
-        """With `in_one_packet`, a success ends on stdout alone."""
+        """With `gather`, a success ends on stdout alone."""
         mark = f"@opfarm-ends-{secrets.token_hex(16)}"
         self.ending = f"echo {mark} $code >&2; echo {mark} $code"
-        if in_one_packet:
+        if gather:
             self.ending = f"[ $code = 0 ] || {self.ending}"
-        self._in_one_packet = in_one_packet
+        self._gather = gather
         self.shell_is_free = False
         self._label = label
         self._limit = limit
@@ -180,7 +180,7 @@ class Call:
             self._limit.renew()
             code = self._gates["stdout"].code
             if code is not None and (
-                self._gates["stderr"].code is not None or (self._in_one_packet and not code)
+                self._gates["stderr"].code is not None or (self._gather and not code)
             ):
                 self._code, self.shell_is_free = code, True
         elif event is not None:

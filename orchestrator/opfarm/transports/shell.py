@@ -27,14 +27,18 @@ _ARGUMENT_CHARS = 30_000
 
 # The braces keep a script that was cut short from running at all. Standard input stays open, so its end means
 # that the caller has gone. The outer shell turns death by a signal into an exit code, which ssh does not.
-_RUN = """{{ {{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
-(exec sh -c 'eval "set --; {references}"' sh {pieces} </dev/null 2>&4 3<&- 4>&-)
-code=$?; kill -s KILL $!; wait; }} 3<&0 4>&2 2>/dev/null"""
+# Only `exec` redirects: a group would keep copies of the link's descriptors, and a subshell would inherit them.
+_RUN = """exec 3<&0 4>&2 2>/dev/null
+{{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
+(exec </dev/null 2>&4 3<&- 4>&-; eval {script})
+code=$?; kill -s KILL $!; wait; exec 2>&4 3<&- 4>&-"""
+_DEFINE = '[ "${{defined-}}" = {path} ] || {{ [ -f {path} ] && . {path} && defined={path}; }}'
 _PLAIN = "{{ {begin}\n{run}\n{ending}; }}\n"
 # With two block sizes, dd writes only when it has a whole block or its input ends.
 _GATHERING = """{{ {begin}
-{{ {run} 5>&1 >&6 6>&-
-{ending}; }} | {{ dd ibs=65536 obs=1048576 2>/dev/null || cat; }}; }} 6>&1
+{{ exec 5>&1 >&6 6>&-; gathered_fd=5
+{run}
+exec >&5 5>&-; {ending}; }} | {{ dd ibs=65536 obs=1048576 2>/dev/null || cat; }}; }} 6>&1
 """
 # Dropbear puts all commands of a connection in one process group, so there the script's family is looked up.
 # macOS has no /proc, and a small board may have no ps.
@@ -94,18 +98,24 @@ class ShellTransport(Transport):
             shell.close()
 
     def stream(
-        self, script: str, on_stdout: Sink, on_stderr: Sink, *, idle_s: float, gather: bool = False
+        self,
+        script: str,
+        on_stdout: Sink,
+        on_stderr: Sink,
+        *,
+        idle_s: float,
+        gather: bool = False,
+        functions: str | None = None,
     ) -> int:
-        limit = Limit(idle_s, renewable=True)
-        if not (gather and self.awaits_receipts):
-            return self._call(partial(_wrap, script), on_stdout, on_stderr, limit)
-        program = partial(_wrap, f"gathered_fd=5; {script}", frame=_GATHERING)
-        return self._call(program, on_stdout, on_stderr, limit, in_one_packet=True)
+        gather = gather and self.awaits_receipts
+        program = partial(_wrap, script, gather=gather, functions=functions)
+        return self._call(program, on_stdout, on_stderr, Limit(idle_s, renewable=True), gather=gather)
 
     def run(self, script: str, *, timeout_s: float = 30) -> Completed:
         stdout, stderr = bytearray(), bytearray()
         limit = Limit(timeout_s, renewable=False)
-        code = self._call(partial(_wrap, script), self._collect(stdout), self._collect(stderr), limit)
+        program = partial(_wrap, _in_new_shell(script))
+        code = self._call(program, self._collect(stdout), self._collect(stderr), limit)
         return Completed(code, bytes(stdout), bytes(stderr))
 
     def push(self, source: Path, target: str, progress: Progress | None = None) -> None:
@@ -162,14 +172,14 @@ class ShellTransport(Transport):
         limit: Limit,
         feed: Iterable[bytes] | None = None,
         *,
-        in_one_packet: bool = False,
+        gather: bool = False,
     ) -> int:
         """`program` is given the commands that end it."""
         call = None
         with self._lock:
             self._calls += 1
         try:
-            call = Call(self.label, self._shell, limit, on_stdout, on_stderr, in_one_packet=in_one_packet)
+            call = Call(self.label, self._shell, limit, on_stdout, on_stderr, gather=gather)
             call.send(os.fsencode(program(call.ending if self.keeps_shell else "exit $code")))
             if feed is not None:
                 call.feed(feed)
@@ -217,13 +227,18 @@ class ShellTransport(Transport):
         return DeviceError(f"{failed}: {words}", "Check that path on the device.")
 
 
-def _wrap(script: str, ending: str, frame: str = _PLAIN) -> str:
+def _wrap(script: str, ending: str, *, gather: bool = False, functions: str | None = None) -> str:
     if "\0" in script:
         raise ValueError("a shell script cannot hold a zero byte")
+    begin = f"{BEGIN}; {_DEFINE.format(path=shlex.quote(functions))}" if functions else BEGIN
+    run = _RUN.format(hang_up=_HANG_UP, script=shlex.quote(script))
+    return (_GATHERING if gather else _PLAIN).format(begin=begin, run=run, ending=ending)
+
+
+def _in_new_shell(script: str) -> str:
     pieces = [script[start : start + _ARGUMENT_CHARS] for start in range(0, len(script), _ARGUMENT_CHARS)]
     references = "".join(f"${{{number + 1}}}" for number in range(len(pieces)))
-    run = _RUN.format(hang_up=_HANG_UP, references=references, pieces=shlex.join(pieces))
-    return frame.format(begin=BEGIN, run=run, ending=ending)
+    return shlex.join(["exec", "sh", "-c", f'eval "set --; {references}"', "sh", *pieces])
 
 
 @contextmanager
