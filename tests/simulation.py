@@ -5,7 +5,7 @@ import threading
 from unittest import mock
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import select
 
 from opfarm import Farm
 from opfarm.errors import ConnectionLost, DeviceRebooted, ModelError
@@ -50,7 +50,7 @@ class Simulation:
     def wait(self, seconds):
         self.time += seconds
         for dialect in ("sqlite", "postgresql"):
-            self._patch.setitem(database._CLOCKS, dialect, text(f"SELECT {self.time}"))
+            self._patch.setitem(database._CLOCKS, dialect, lambda _, at=self.time: at)
         self.dispatcher.chores()
 
     def add(self, *names, facts=(), **settings):

@@ -68,6 +68,16 @@ class Journal(Message):
     error: JobError | None = None
     retry: bool = False
 
+    def of_device(self) -> "Journal":
+        """The part that also holds for the next job on the same connection."""
+        return Journal(facts=self.facts, sensors=self.sensors)
+
+    def adds_to(self, stored: "Journal") -> bool:
+        """Whether a worker that took over would miss anything. It sets the job up again for itself."""
+        rebuilt = {"setup", "baseline_setup", "pushed_bytes"}
+        differs = any(getattr(stored, name) != value for name, value in self if name not in rebuilt)
+        return differs or any(self.pushed_bytes.values())
+
 
 class AttemptContext(Protocol):
     @property

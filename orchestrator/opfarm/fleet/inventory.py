@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from opfarm.errors import NotFound, SpecError, suggest
@@ -209,6 +209,7 @@ def refuse_busy(session: Session, row: DeviceRow) -> None:
     session.flush()
 
 
+_NAMED = select(DeviceRow).where(DeviceRow.name == bindparam("name"))
 _WITH_JOBS = (
     select(DeviceRow, AttemptRow.job_id)
     .outerjoin(LeaseRow, LeaseRow.device_id == DeviceRow.id)
@@ -217,7 +218,7 @@ _WITH_JOBS = (
 
 
 def _named(session: Session, name: str) -> DeviceRow | None:
-    exact = session.scalar(select(DeviceRow).where(DeviceRow.name == name))
+    exact = session.scalar(_NAMED, {"name": name})
     return exact or session.scalar(select(DeviceRow).where(func.lower(DeviceRow.name) == func.lower(name)))
 
 

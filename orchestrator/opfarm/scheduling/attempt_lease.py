@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Self, TypeVar
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, joinedload
 
 from opfarm.errors import DatabaseFailure, DiskFull, InfrastructureError
 from opfarm.execution.context import JobCancelled, Journal, Superseded
@@ -29,6 +29,7 @@ _BEAT_S = 0.3
 _OUTAGE_PAUSE_S = 0.5
 _OUTAGES_AT_MOST = 20
 _LONGEST_ROOM_PAUSE_S = 30
+_ATTEMPT = select(AttemptRow).where(AttemptRow.id == bindparam("id")).options(joinedload(AttemptRow.job))
 log = logging.getLogger(__name__)
 
 
@@ -49,8 +50,8 @@ class AttemptLease:
         self.is_adopted = elapsed_s > 0
         fresh: dict[str, object] = {"readings": []} if attempt.job.kind == "check" else {}
         self.journal = Journal.model_validate(attempt.journal or fresh)
-        self.has_saved = threading.Event()
-        """A job on a kept connection first saves its journal when its first round is running."""
+        self._inherited: Journal | None = None
+        """What was stored with the claim, for as long as nothing else has been."""
         self._store = store
         self._stopping = stopping
         self._deadline: float = (
@@ -77,10 +78,17 @@ class AttemptLease:
             return cls._take(store, session, attempt, stopping)
 
     def claim_successor(self, session: Session, attempt: AttemptRow) -> Self | None:
-        """For the same process, in the transaction that dispatched it. Otherwise its task is sent."""
+        """For the same process, in the transaction that dispatched it. Otherwise its task is sent.
+
+        What is known of the device is stored with it, which spares a transaction at its launch.
+        """
         if attempt.host != self.attempt.host or self._stopping.is_set():
             return None
-        return self._take(self._store, session, attempt, self._stopping)
+        successor = self._take(self._store, session, attempt, self._stopping)
+        if self.journal.sensors and not self.journal.error and attempt.job.kind == "run":
+            successor._inherited = self.journal.of_device()
+            attempt.journal = successor._inherited.model_dump(mode="json")
+        return successor
 
     @classmethod
     def _take(cls, store: Store, session: Session, attempt: AttemptRow, stopping: threading.Event) -> Self:
@@ -149,7 +157,7 @@ class AttemptLease:
         """
         with self._writing:
             with self._store.write() as session:
-                attempt = session.get(AttemptRow, self.attempt.id)
+                attempt = session.scalar(_ATTEMPT, {"id": self.attempt.id})
                 if attempt is None or attempt.token != self.attempt.token or attempt.finished_at:
                     self._lost = True
                     raise Superseded
@@ -179,12 +187,13 @@ class AttemptLease:
             raise out_of_time()
 
     def save(self) -> bool:
-        try:
-            with self.transaction() as (_, attempt):
-                attempt.journal = self.journal.model_dump(mode="json")
-        except InfrastructureError:  # A worker that takes over only follows finished rounds once more.
-            return False
-        self.has_saved.set()
+        if self._inherited is None or self.journal.adds_to(self._inherited):
+            try:
+                with self.transaction() as (_, attempt):
+                    attempt.journal = self.journal.model_dump(mode="json")
+            except InfrastructureError:  # A worker that takes over only follows finished rounds once more.
+                return False
+            self._inherited = None
         return True
 
     def log(self, message: str) -> None:

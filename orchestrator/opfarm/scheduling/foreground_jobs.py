@@ -29,6 +29,8 @@ Queued = Mapping[str, list[int]]
 
 class OwnJobs:
     def __init__(self, store: Store) -> None:
+        self.has_worker = False
+        """As of the last step."""
         self._store = store
         self._threads: dict[str, threading.Thread] = {}
         self._stopping = threading.Event()
@@ -53,7 +55,8 @@ class OwnJobs:
             return
         with self._store.read() as session:
             hosts = live_hosts(session)
-            if LOCAL in hosts or not (queued or unclaimed(session) or lapsed(session)):
+            self.has_worker = LOCAL in hosts
+            if self.has_worker or not (queued or unclaimed(session) or lapsed(session)):
                 return
         with self._store.write() as session:
             recover_lapsed(session, {*hosts, LOCAL})

@@ -39,6 +39,11 @@ def open_lane(session: Session, lane: LaneRow, devices: Sequence[DeviceRow]) -> 
     if devices:
         session.execute(insert(RouteRow), [{"device_id": row.id, "lane_id": lane.id} for row in devices])
     session.execute(_LOOK_AT_TAKERS, {"lane": lane.id})
+    session.info["opened_lane"] = True
+
+
+def has_opened_lane(session: Session) -> bool:
+    return "opened_lane" in session.info
 
 
 def leave_lane(session: Session, job: JobRow) -> None:

@@ -14,7 +14,12 @@ from opfarm.store.tables import AttemptRow, DeviceRow, LeaseRow
 _RESEND_S = 3
 _TOKEN_EPOCH_S = 1_750_000_000
 _UNCLAIMED = select(AttemptRow).where(AttemptRow.finished_at.is_(None), AttemptRow.claimed_by.is_(None))
-_HELD = select(LeaseRow, DeviceRow).join(DeviceRow).where(LeaseRow.attempt_id == bindparam("attempt"))
+_HELD = (
+    select(LeaseRow, DeviceRow)
+    .join(DeviceRow)
+    .where(LeaseRow.attempt_id == bindparam("attempt"))
+    .execution_options(autoflush=False)  # No attempt ends in the transaction that began it.
+)
 
 
 def next_token(device: DeviceRow, moment: float) -> int:

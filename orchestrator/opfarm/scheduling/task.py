@@ -45,8 +45,8 @@ from opfarm_protocol.result import JobError, Measurements
 if TYPE_CHECKING:
     from opfarm.scheduling.dispatcher import Dispatcher
 
-_HEAD_START_S = 0.1
-"""A job is collated once the next has been launched, or after this long."""
+_HEAD_START_S = 0.025
+"""A job is collated this long after the next has been claimed, so that its launch has the CPU."""
 log = logging.getLogger(__name__)
 
 
@@ -137,7 +137,7 @@ def _run(
                         own.pass_on()
                     if successor:
                         start(successor)
-                        successor.has_saved.wait(_HEAD_START_S)
+                        stopping.wait(_HEAD_START_S)
                 _conclude(store, lease)
                 doorbell.ring(store.home, "ended")
         except Superseded:
@@ -221,8 +221,7 @@ def _release(
 ) -> DeviceRow | None:
     """Free the device before collating, which needs none. Its health is settled before it gets more work."""
     attempt.journal = journal.model_dump(mode="json")
-    with session.no_autoflush:  # Neither query depends on what has changed.
-        job, device = attempt.job, release_device(session, attempt)
+    device = release_device(session, attempt)
     if device is None:
         return None
     if journal.facts and attempt.journal["facts"] != device.facts:
@@ -232,7 +231,7 @@ def _release(
         if before != (attributes_of(device), platform_of(device)):
             follow_fleet(session, [device])
     if evidence:
-        assign_blame(session, job, device, evidence)
+        assign_blame(session, attempt.job, device, evidence)
     return device
 
 

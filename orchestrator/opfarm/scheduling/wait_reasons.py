@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from opfarm.fleet.device import LOCAL
@@ -14,6 +14,27 @@ from opfarm.store.tables import AttemptRow, DeviceRow, JobRow, LaneRow, LeaseRow
 
 _NAMED_AT_MOST = 3
 _COUNTED_AT_MOST = 1000
+# Every submission asks, so these are built once.
+_NAMED = (
+    select(DeviceRow)
+    .join(RouteRow)
+    .where(RouteRow.lane_id == bindparam("lane"))
+    .order_by(DeviceRow.name)
+    .limit(_NAMED_AT_MOST)
+)
+_RUNNING = (
+    select(JobRow.id, JobRow.owner, JobRow.kind)
+    .join(AttemptRow)
+    .join(LeaseRow)
+    .where(LeaseRow.device_id == bindparam("device"))
+)
+_ROUTED = select(LaneRow).join(RouteRow).where(RouteRow.device_id == bindparam("device"))
+_OLDEST = (
+    select(JobRow.number)
+    .filter_by(lane_id=bindparam("lane"))
+    .order_by(JobRow.number)
+    .limit(_COUNTED_AT_MOST + 1)
+)
 
 
 def waiting_reason(session: Session, job: JobRow) -> str | None:
@@ -28,8 +49,7 @@ def waiting_reason(session: Session, job: JobRow) -> str | None:
         return None
     if lane.not_before > now(session):
         return "a pause before its next attempt"
-    routed = select(DeviceRow).join(RouteRow).where(RouteRow.lane_id == lane.id)
-    named = session.scalars(routed.order_by(DeviceRow.name).limit(_NAMED_AT_MOST)).all()
+    named = session.scalars(_NAMED, {"lane": lane.id}).all()
     hosts = live_hosts(session)
     parts = [_state(session, lane, device, hosts) for device in named]
     if len(named) == _NAMED_AT_MOST:
@@ -54,8 +74,7 @@ def _state(session: Session, lane: LaneRow, device: DeviceRow, hosts: set[str]) 
     is_check = lane.kind != "run"
     if held := obstacle(device, lane.owner, now(session), is_check=is_check) or absence(device, hosts):
         return held
-    if lease := session.get(LeaseRow, device.id):
-        job = lease.attempt.job
+    if job := session.execute(_RUNNING, {"device": device.id}).first():
         what = f"{job.owner}'s job {job.id}" if job.kind == "run" else "a health check"
         return f"{device.name} is running {what}"
     if device.unit in lane.avoided:
@@ -70,7 +89,7 @@ def _jobs_ahead(session: Session, job: JobRow, lane: LaneRow, device: DeviceRow)
     held = _is_held(session, lane, device)
     orders = session.info.setdefault("orders", {})  # A list asks about many jobs of one device.
     if (device.id, held) not in orders:
-        routed = session.scalars(select(LaneRow).join(RouteRow).where(RouteRow.device_id == device.id))
+        routed = session.scalars(_ROUTED, {"device": device.id})
         rivals = [one for one in routed.all() if held or not _is_held(session, one, device)]
         orders[device.id, held] = _coming_order(session, device, rivals)
     order: list[int] = orders[device.id, held]
@@ -85,10 +104,9 @@ def _coming_order(session: Session, device: DeviceRow, lanes: list[LaneRow]) -> 
     """Dispatch's own rules, played out on copies, as if no time passed and no other device took a job."""
     moment, order = now(session), list[int]()
     stand_in = DeviceRow(turns=device.turns, streak=device.streak)
-    oldest = select(JobRow.number).order_by(JobRow.number).limit(_COUNTED_AT_MOST + 1)
     left = {
         LaneRow(owner=lane.owner, priority=lane.priority, passed_since=lane.passed_since): deque(
-            session.scalars(oldest.filter_by(lane_id=lane.id))
+            session.scalars(_OLDEST, {"lane": lane.id})
         )
         for lane in lanes
     }

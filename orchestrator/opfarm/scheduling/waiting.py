@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Self
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from opfarm.errors import DeadlineExceeded, InfrastructureError
@@ -24,6 +24,14 @@ _STEP_S = 0.25
 _QUIET_S = 2
 _OUTAGE_S = 120
 _SHOWN_AT_MOST = 10
+_LAST_EVENT = select(func.max(EventRow.number))
+_EVENTS = select(EventRow.number, EventRow.job_id, EventRow.at, EventRow.message).order_by(EventRow.number)
+_EVENTS_AFTER = _EVENTS.where(EventRow.number > bindparam("seen"), EventRow.number <= bindparam("last"))
+_PLACES = (
+    select(JobRow.id, JobRow.status, JobRow.number, JobRow.lane_id)
+    .where(JobRow.id.in_(bindparam("ids")))
+    .order_by(JobRow.number)
+)
 _Reason = Callable[[Session, JobRow], str | None]
 
 
@@ -81,12 +89,13 @@ class Waiter:
         moved = True
         while True:
             try:
-                due = moved or time.monotonic() - stepped > _STEP_S
+                is_stale = time.monotonic() - stepped > _STEP_S
+                due = moved or is_stale
                 moved = self._look(explain=due)
                 if not self._open:
                     return
                 moved_at = time.monotonic() if moved else moved_at
-                if due or moved:
+                if is_stale or ((due or moved) and not self._own.has_worker):
                     self._own.step(self._open, self._queued())
                     stepped, self._has_stepped = time.monotonic(), True
                 answered = time.monotonic()
@@ -110,12 +119,11 @@ class Waiter:
     def _look(self, *, explain: bool) -> bool:
         """Whether any job moved. Each change of a job's status comes with an event."""
         with self._store.read() as session:
-            seen = session.scalar(select(func.max(EventRow.number))) or 0
+            seen = session.scalar(_LAST_EVENT) or 0
             news = self._news(session, seen)
             places = dict(self._open) if news else self._open
             for batch in in_batches(list(news)):
-                columns = select(JobRow.id, JobRow.status, JobRow.number, JobRow.lane_id)
-                found = session.execute(columns.where(JobRow.id.in_(batch)).order_by(JobRow.number))
+                found = session.execute(_PLACES, {"ids": batch})
                 going = {row.id: _Place(row.number, row.lane_id) for row in found if row.status not in ENDED}
                 places |= going
                 for job_id in set(batch) - going.keys():
@@ -135,14 +143,13 @@ class Waiter:
 
     def _news(self, session: Session, last: int) -> dict[str, list[Event]]:
         news: dict[str, list[Event]] = {job_id: [] for job_id in self._new}
-        events = select(EventRow).where(EventRow.number <= last).order_by(EventRow.number)
         rows = [
             row
             for batch in in_batches(list(news))
-            for row in session.scalars(events.where(EventRow.job_id.in_(batch)))
+            for row in session.execute(_EVENTS.where(EventRow.job_id.in_(batch), EventRow.number <= last))
         ]
         if self._seen is not None and self._seen != last:
-            fresh = session.scalars(events.where(EventRow.number > self._seen))
+            fresh = session.execute(_EVENTS_AFTER, {"seen": self._seen, "last": last})
             rows += [row for row in fresh if row.job_id in self._open]
         for row in rows:
             news.setdefault(row.job_id, []).append(Event(row.number, moment(row.at), row.message))

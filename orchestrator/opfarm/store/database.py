@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import exc, text
+from sqlalchemy import exc
 from sqlalchemy.orm import Session
 
 from opfarm.errors import DatabaseFailure, DiskFull, InfrastructureError
@@ -25,7 +25,7 @@ LEAST_FREE_BYTES = 8 * 10**6
 """With less, the home's disk counts as full."""
 _WAIT_S = 60
 _READING_LASTS_S = 0.02
-_CLOCKS = {"sqlite": text(sqlite.CLOCK), "postgresql": text(postgres.CLOCK)}
+_CLOCKS = {"sqlite": sqlite.read_clock, "postgresql": postgres.read_clock}
 
 # The pool logs a traceback for a Ctrl-C that it also raises. A service's own log still gets its errors.
 logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
@@ -117,7 +117,7 @@ def now(session: Session) -> float:
     """The database's clock, which is the only one that leases trust. A short transaction reads it once."""
     read_at, reading = session.info.get("clock", (-math.inf, 0.0))
     if time.monotonic() - read_at > _READING_LASTS_S:
-        read_at, reading = time.monotonic(), session.scalar(_CLOCKS[session.get_bind().dialect.name])
+        read_at, reading = time.monotonic(), _CLOCKS[session.get_bind().dialect.name](session)
         session.info["clock"] = read_at, reading
     return float(reading)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, undefer
 
 from opfarm.errors import NotFound, SpecError
 from opfarm.store.database import moment, now
@@ -20,6 +20,11 @@ ENDED = ("succeeded", "failed", "cancelled")
 _SHORTEST_PREFIX = 4
 _BATCH = 500
 _ONCE_LONG = ("fallbacks", "outputs")
+_JOB = select(JobRow).where(JobRow.id == bindparam("id"))
+_WHOLE_JOB = _JOB.options(undefer(JobRow.detail))
+_ARTIFACTS = (
+    select(ArtifactRow).filter_by(job_id=bindparam("job")).order_by(ArtifactRow.attempt, ArtifactRow.name)
+)
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,9 @@ def new_job_id() -> str:
     return secrets.token_hex(6)
 
 
-def find_job(session: Session, job_id: str) -> JobRow:
-    """By its id, or by the start of it."""
-    if job := session.scalar(select(JobRow).where(JobRow.id == job_id)):
+def find_job(session: Session, job_id: str, *, whole: bool = False) -> JobRow:
+    """By its id, or by the start of it. `whole` saves a statement if its long fields will be read."""
+    if job := session.scalar(_WHOLE_JOB if whole else _JOB, {"id": job_id}):
         return job
     # As a range, which unlike LIKE uses the index on every database.
     begun = select(JobRow).where(JobRow.id > job_id, JobRow.id < f"{job_id}g").limit(2)
@@ -117,11 +122,6 @@ def full_result(session: Session, job: JobRow, files: FileStore) -> Result:
 
 def artifacts_of(session: Session, job: JobRow, files: FileStore) -> list[Artifact]:
     """An earlier attempt's files are under `attempt-N/`."""
-    rows = (
-        select(ArtifactRow)
-        .where(ArtifactRow.job_id == job.id)
-        .order_by(ArtifactRow.attempt, ArtifactRow.name)
-    )
     return [
         Artifact(
             name=row.name if row.attempt == job.attempts else f"attempt-{row.attempt}/{row.name}",
@@ -129,7 +129,7 @@ def artifacts_of(session: Session, job: JobRow, files: FileStore) -> list[Artifa
             size_bytes=row.size_bytes,
             path=str(files.path(row.sha256)) if files.has(row.sha256) else None,
         )
-        for row in session.scalars(rows)
+        for row in session.scalars(_ARTIFACTS, {"job": job.id})
     ]
 
 

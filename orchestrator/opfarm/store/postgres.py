@@ -5,11 +5,11 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.orm import Session
 
 from opfarm.errors import InfrastructureError
 
-CLOCK = "SELECT extract(epoch FROM clock_timestamp())"
 HINT = "Check that PostgreSQL is running, and that OPFARM_DATABASE_URL is right."
 DISK_FULL = "53100"
 HINTS: dict[str | None, str] = {
@@ -23,6 +23,7 @@ POOL_SIZE = 8
 SILENT_WRITER_S = 10
 """The server ends a writer that says nothing for this long: it is frozen or cut off, and all wait for it."""
 
+_CLOCK = text("SELECT extract(epoch FROM clock_timestamp())")
 _WRITE_LOCK = int.from_bytes(b"opfarm")
 _CLIENT_SETTINGS = {
     "application_name": "opfarm",
@@ -79,6 +80,10 @@ def open_engine(address: str, wait_s: float) -> Engine:
     event.listen(engine, "begin", _begin)
     event.listen(engine, "before_cursor_execute", _with_storable_parameters, retval=True)
     return engine
+
+
+def read_clock(session: Session) -> float:
+    return float(session.scalar(_CLOCK))
 
 
 def location(url: URL) -> str:

@@ -1,13 +1,14 @@
 """SQLite: the database of a farm on one machine."""
 
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
 
-CLOCK = "SELECT (julianday('now') - 2440587.5) * 86400.0"
 HINT = "Check that its disk has room and that the file is readable and whole."
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN)
 
@@ -20,6 +21,11 @@ def open_engine(path: Path, wait_s: float) -> Engine:
     event.listen(engine, "connect", _configure)
     event.listen(engine, "begin", _begin)
     return engine
+
+
+def read_clock(_: Session) -> float:
+    """SQLite runs in this process, so its clock is ours."""
+    return time.time()
 
 
 def found_no_room(error: BaseException | None) -> bool:

@@ -179,9 +179,7 @@ class Call:
             self._gates[event.stream].write(event.data)
             self._limit.renew()
             code = self._gates["stdout"].code
-            if code is not None and (
-                self._gates["stderr"].code is not None or (self._gather and not code)
-            ):
+            if code is not None and (self._gates["stderr"].code is not None or (self._gather and not code)):
                 self._code, self.shell_is_free = code, True
         elif event is not None:
             self._code = event

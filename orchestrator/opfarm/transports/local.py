@@ -24,6 +24,7 @@ os.execv("/bin/sh", ["/bin/sh"])
 
 class LocalTransport(ShellTransport):
     keeps_shell = False  # A new one costs next to nothing here.
+    is_remote = False
 
     def __init__(self) -> None:
         super().__init__("this machine")

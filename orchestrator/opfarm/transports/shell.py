@@ -27,7 +27,7 @@ _ARGUMENT_CHARS = 30_000
 
 # The braces keep a script that was cut short from running at all. Standard input stays open, so its end means
 # that the caller has gone. The outer shell turns death by a signal into an exit code, which ssh does not.
-# Only `exec` redirects: a group would keep copies of the link's descriptors, and a subshell would inherit them.
+# Only `exec` redirects: a group would keep copies of the link, which a detached subshell would inherit.
 _RUN = """exec 3<&0 4>&2 2>/dev/null
 {{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
 (exec </dev/null 2>&4 3<&- 4>&-; eval {script})
@@ -79,8 +79,8 @@ _FILE_FAILURES = (
 
 class ShellTransport(Transport):
     keeps_shell = True
-    awaits_receipts = False
-    """Whether the link sends a packet only once the last one has been acknowledged."""
+    is_remote = True
+    """Each packet then costs, since adb and TCP hold a small one back until the last is acknowledged."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -107,7 +107,7 @@ class ShellTransport(Transport):
         gather: bool = False,
         functions: str | None = None,
     ) -> int:
-        gather = gather and self.awaits_receipts
+        gather = gather and self.is_remote
         program = partial(_wrap, script, gather=gather, functions=functions)
         return self._call(program, on_stdout, on_stderr, Limit(idle_s, renewable=True), gather=gather)
 

@@ -11,6 +11,7 @@ from opfarm.api.operations.operation import Body, Limit, Page, check_owner, oper
 from opfarm.errors import SpecError
 from opfarm.fleet.device import LOCAL
 from opfarm.scheduling import doorbell, model_blocks
+from opfarm.scheduling.lanes import has_opened_lane
 from opfarm.scheduling.model_blocks import Block
 from opfarm.scheduling.queue import Each, Ticket, enqueue, enqueue_again, request_cancel
 from opfarm.scheduling.wait_reasons import waiting_reason
@@ -66,7 +67,8 @@ def submit_jobs(store: Store, caller: Caller, body: NewJob) -> list[Result]:
     )
     with store.write() as session:
         queued = enqueue(session, body.spec, ticket)
-    doorbell.ring(store.home, "queued")
+    if has_opened_lane(session):  # The dispatcher knows of every other lane.
+        doorbell.ring(store.home, "queued")
     return [show_job(store, caller, job.id) for job in queued]
 
 
@@ -109,7 +111,7 @@ def list_jobs(
 def show_job(store: Store, caller: Caller, job: str) -> Result:
     """By its id, or the start of it."""
     with store.read() as session:
-        row = jobs.find_job(session, job)
+        row = jobs.find_job(session, job, whole=True)
         result = jobs.full_result(session, row, store.files)
         result.waiting_for = waiting_reason(session, row)
         return result

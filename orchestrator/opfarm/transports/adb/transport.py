@@ -19,8 +19,6 @@ _MAX_PACKET_BYTES = 1 << 20
 
 
 class AdbTransport(ShellTransport):
-    awaits_receipts = True
-
     def __init__(self, address: AdbAddress, device: Listed | None = None) -> None:
         """`device` is its line in the server's list, if the caller has that already."""
         super().__init__(address.url)
