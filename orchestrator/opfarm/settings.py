@@ -34,6 +34,7 @@ class Number(Generic[Default]):
 
 LEASE_S = Number("OPFARM_LEASE_S", 30.0)
 RECONNECT_S = Number("OPFARM_RECONNECT_S", 120.0)
+KEEP_CONNECTION_S = Number("OPFARM_KEEP_CONNECTION_S", 30.0)
 CHECK_INTERVAL_S = Number("OPFARM_CHECK_INTERVAL_S", 3600.0, zero_means="never")
 MAX_WAIT_S = Number("OPFARM_MAX_WAIT_S", None, zero_means="no waiting")
 MAX_IDLE_LOAD = Number("OPFARM_MAX_IDLE_LOAD", 0.3)
@@ -47,6 +48,7 @@ def check_numbers() -> None:
     for number in (
         LEASE_S,
         RECONNECT_S,
+        KEEP_CONNECTION_S,
         CHECK_INTERVAL_S,
         MAX_WAIT_S,
         MAX_IDLE_LOAD,

@@ -1,4 +1,4 @@
-"""Every runner pins itself, and tells where it ran."""
+"""Every runner pins itself, leads a process group, and tells where it ran."""
 
 import os
 
@@ -24,6 +24,14 @@ int sched_setaffinity(int pid, size_t size, const void *mask) {
     return -1;
 }
 """
+TELLS_ITS_GROUP = """
+#include <stdio.h>
+#include <unistd.h>
+
+__attribute__((constructor)) static void tell(void) {
+    fprintf(stderr, "leads: %d\\n", getpgrp() == getpid());
+}
+"""
 
 
 def test_a_runner_wakes_a_paused_core_with_load_and_runs_there(runner, network, tmp_path):
@@ -37,6 +45,13 @@ def test_a_runner_wakes_a_paused_core_with_load_and_runs_there(runner, network, 
 
     assert outcome.records[1] == outcome.one(Pinned)
     assert {tuple(samples.cpus) for samples in outcome.all(Samples)} == {(CPU,)}
+
+
+@pytest.mark.parametrize("runner_command", ["python", "native"], indirect=True)
+def test_a_runner_leads_a_process_group_before_it_opens_a_library(runner, network, tmp_path):
+    library = shared_library(tmp_path, "tells.so", TELLS_ITS_GROUP)
+
+    assert "leads: 1" in runner.start("--library", library, *network).log
 
 
 @pytest.mark.parametrize("runner_command", ["python", "native"], indirect=True)

@@ -7,11 +7,12 @@ import re
 import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from opfarm.analysis.conditions import Battery, Sample, read_trace
-from opfarm.execution.supervisor import runner_script, supervisor_script
+from opfarm.execution.supervisor import runner_script, shared_script, supervisor_script
 from opfarm.execution.transcript import Transcript
 from opfarm.runtimes.rounds import Command
 from tests.agent import sensors
@@ -44,8 +45,11 @@ class Attempt:
         spool = self("follow", "@@", name, lines).split("@@")[1].splitlines()[1:]
         return [json.loads(line) for line in spool if line]
 
-    def play(self, names, script, lines=0, sources="", check=""):
-        transcript, script = Transcript(), runner_script(Command(["sh", "-c", script]))
+    def play(self, names, script, lines=0, sources="", check="", writes_records=True):
+        transcript, script = (
+            Transcript(),
+            runner_script(Command(["sh", "-c", script], {}, (), writes_records)),
+        )
         mark = transcript.resume()[0]
         transcript.feed(f"{self('play', mark, lines, names, 300, script, sources, '', check)}\n".encode())
         return transcript
@@ -119,12 +123,46 @@ def test_the_deadline_ends_a_runner_and_its_children(attempt):
     attempt.device.wait_until_idle()
 
 
+LEAVES_A_PROCESS = "trap '' TERM; sleep 303 &"
+
+
 @pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
-def test_what_a_runner_leaves_behind_ends_with_its_round(attempt):
-    played = attempt.play("a b", "trap '' TERM; sleep 303 &").rounds
+def test_what_a_program_leaves_behind_ends_with_its_round(attempt):
+    played = attempt.play("a b", LEAVES_A_PROCESS, writes_records=False).rounds
 
     assert [each.exited_well for each in played] == [True, True]
     attempt.device.wait_until_idle()
+
+
+@pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
+@pytest.mark.parametrize("shared", [False, True])
+def test_so_does_what_is_left_in_a_group_that_the_runner_made(attempt, shared):
+    script = runner_script(Command(["setsid", "sh", "-c", LEAVES_A_PROCESS]))
+
+    attempt("launch", "r", 300, shared_script([script]) if shared else script)
+
+    assert attempt.follow()[-1]["code"] == 0
+    attempt.device.wait_until_idle()
+
+
+@pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
+def test_a_daemon_that_escapes_its_round_does_not_keep_the_device(attempt):
+    escape = "setsid sh -c 'echo $$ >../daemon; exec sleep 304' & until [ -s ../daemon ]; do sleep 0.01; done"
+    attempt.launch(escape)
+    attempt.follow()
+    try:
+        assert attempt.launch("true", "next") == "launched"
+    finally:
+        attempt.device.shell(f"kill {attempt.read('attempts/a1/rounds/daemon')}")
+
+
+def test_a_program_may_set_a_path_of_its_own(attempt):
+    program = Command([attempt.device.shell("command -v sh").strip(), "-c", "echo $PATH"], {"PATH": "/own"})
+
+    attempt("launch", "r", 300, runner_script(replace(program, writes_records=False)))
+
+    assert attempt.follow()[-1]["code"] == 0
+    assert attempt.read("attempts/a1/rounds/r/log.txt") == "/own\n"
 
 
 def test_a_superseded_token_can_neither_launch_nor_kill_nor_clean_up(attempt):

@@ -6,10 +6,14 @@ from unittest import mock
 
 import pytest
 
+from opfarm.analysis.conditions import Sensors
 from opfarm.errors import DatabaseFailure
 from opfarm.execution import connections, pacing
 from opfarm.execution.connections import Connections
+from opfarm.execution.context import Journal, Pause
 from opfarm.execution.round_files import RoundFiles
+from opfarm.execution.supervisor import Supervisor
+from opfarm.scheduling.attempt_lease import AttemptLease
 from opfarm.scheduling.dispatcher import Dispatcher
 from opfarm.scheduling.task import run_attempt
 from opfarm.toolchains import runners
@@ -26,13 +30,21 @@ class Worker:
         self.others = self.attempts_on_the_device()
         """Those of the other tests' farms."""
 
-    def logins_for_a_job(self, *flags, counts=QUICK):
-        before, sent = self.board.relay.connections, []
-        job = self.cli.json("submit", self.model, "--device", "d", "--level", "off", *counts, *flags)["id"]
+    def submit(self, *flags):
+        return self.cli.json("submit", self.model, "--device", "d", "--level", "off", *flags)["id"]
+
+    def dispatch(self):
+        sent = []
         dispatcher = Dispatcher(self.store, "local", sent.append)
         dispatcher.chores()
         dispatcher.step()
         (attempt,) = sent
+        return dispatcher, attempt
+
+    def logins_for_a_job(self, *flags, counts=QUICK):
+        before = self.board.relay.connections
+        job = self.submit(*counts, *flags)
+        _, attempt = self.dispatch()
         run_attempt(self.store, attempt.id, attempt.token, threading.Event(), None, self.pool)
         result = self.result = self.cli.json("job", "show", job)
         assert (result["status"], result["attempts"]) == ("succeeded", 1), result["error"]
@@ -49,7 +61,7 @@ class Worker:
 
 @pytest.fixture
 def worker(cli, sqlite_store, model, dropbear_board, monkeypatch):
-    monkeypatch.setattr(connections, "LINGER_S", 600)
+    monkeypatch.setenv("OPFARM_KEEP_CONNECTION_S", "600")
     monkeypatch.setattr(connections, "FRESH_S", 600)
     made = Worker(cli, sqlite_store, model, dropbear_board)
     yield made
@@ -130,6 +142,45 @@ def test_an_outage_of_the_database_leaves_the_rounds_on_the_device_for_the_attem
     assert spools[0] == spools[1]
 
 
+def test_a_successor_stores_no_journal_at_its_launch_and_is_still_adopted_without_a_survey(worker):
+    first, second, stopping = worker.submit(*QUICK), worker.submit(*QUICK), threading.Event()
+    save, transactions = AttemptLease.save, []
+
+    def stop_at_the_second_launch(lease):
+        if lease.attempt.job_id != second:
+            return save(lease)
+        with mock.patch.object(lease, "transaction", side_effect=lease.transaction) as transaction:
+            save(lease)
+        transactions.extend(transaction.mock_calls)
+        stopping.set()
+        return True
+
+    dispatcher, attempt = worker.dispatch()
+    with (
+        mock.patch.object(AttemptLease, "save", stop_at_the_second_launch),
+        mock.patch.object(AttemptLease, "_beat"),
+    ):
+        run_attempt(worker.store, attempt.id, attempt.token, stopping, dispatcher, worker.pool)
+    assert not transactions and worker.cli.json("job", "show", second)["status"] == "running"
+
+    _, attempt = worker.dispatch()
+    with mock.patch.object(Supervisor, "call", autospec=True, side_effect=Supervisor.call) as call:
+        run_attempt(worker.store, attempt.id, attempt.token, threading.Event())
+
+    assert "survey" not in [made.args[1] for made in call.mock_calls]
+    results = [worker.cli.json("job", "show", job) for job in (first, second)]
+    assert [(result["status"], result["attempts"]) for result in results] == [("succeeded", 1)] * 2
+    assert results[1]["device"] == results[0]["device"]
+
+
+def test_a_successor_stores_its_journal_once_that_has_news():
+    stored = Journal(sensors=Sensors())
+
+    assert not stored.model_copy(update={"pushed_bytes": {"model": 0}}).adds_to(stored)
+    for news in ({"pushed_bytes": {"model": 1}}, {"sensors": None}, {"pauses": {"round-1": Pause()}}):
+        assert stored.model_copy(update=news).adds_to(stored)
+
+
 def test_a_connection_that_is_cut_old_or_from_another_boot_is_replaced(worker):
     worker.logins_for_a_job()
 
@@ -146,7 +197,7 @@ def test_a_connection_that_is_cut_old_or_from_another_boot_is_replaced(worker):
 
 
 def test_an_unused_connection_cleans_up_and_leaves_the_device(worker, monkeypatch):
-    monkeypatch.setattr(connections, "LINGER_S", 0.01)
+    monkeypatch.setenv("OPFARM_KEEP_CONNECTION_S", "0.01")
 
     worker.logins_for_a_job()
 

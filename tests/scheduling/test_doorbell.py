@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 from opfarm.scheduling import doorbell
 
@@ -20,3 +21,13 @@ def test_without_a_bell_a_listener_only_sleeps(tmp_path):
     with doorbell.listening(tmp_path, "queued") as sleep:
         doorbell.ring(tmp_path, "queued")
         assert sleep(0) is None
+
+
+def test_only_a_job_that_opens_a_lane_wakes_the_dispatcher(cli, sqlite_store, model):
+    with mock.patch.object(doorbell, "ring") as ring:
+        rings = []
+        for priority in (0, 0, 1):
+            cli.json("submit", model, "--priority", priority)
+            rings.append(ring.call_count)
+
+    assert rings == [1, 1, 2]

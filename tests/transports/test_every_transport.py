@@ -125,7 +125,7 @@ def test_output_is_handed_over_while_the_script_runs(device, transport, folder):
 
 
 @pytest.mark.parametrize("code", [0, 3])
-def test_over_adb_the_end_of_a_script_can_come_in_one_piece(device, transport, code):
+def test_over_a_link_the_end_of_a_script_can_come_in_one_piece(device, transport, code):
     script = f"""echo live; echo aside >&2; sleep 0.1
         exec >&"${{gathered_fd:-1}}"; echo one; sleep 0.1; printf 'two\\0'; exit {code}"""
     pieces, said, shell_pid = [], bytearray(), transport.run("echo $PPID").stdout
@@ -133,8 +133,36 @@ def test_over_adb_the_end_of_a_script_can_come_in_one_piece(device, transport, c
     assert transport.stream(script, pieces.append, said.extend, idle_s=PATIENT_S, gather=True) == code
 
     assert (b"".join(pieces), said) == (b"live\none\ntwo\0", b"aside\n")
-    assert pieces[-1].endswith(b"one\ntwo\0") or not device.url.startswith("adb:")
+    assert pieces[-1].endswith(b"one\ntwo\0") or not transport.is_remote
     assert transport.run("echo $PPID").stdout == shell_pid or not transport.keeps_shell
+
+
+def test_a_file_of_functions_may_be_absent_and_a_board_reads_it_once(device, transport, folder):
+    path = f"{folder}/it's functions"
+
+    def call():
+        said = bytearray()
+        script = 'command -v greet >/dev/null && greet "${kept-}"; kept=1'
+        assert transport.stream(script, said.extend, ignore, idle_s=PATIENT_S, functions=path) == 0
+        return said
+
+    assert call() == b""
+    device.shell(f"cat >{shlex.quote(path)}", f'echo >>{folder}/reads; greet() {{ echo "hi$1"; }}'.encode())
+
+    assert [call(), call()] == [b"hi\n"] * 2
+    assert device.shell(f"cat {folder}/reads") == "\n" * (1 if device.url.startswith("ssh:") else 2)
+
+
+@pytest.mark.parametrize("gather", [False, True])
+def test_a_call_does_not_wait_for_a_subshell_that_it_detached(device, transport, folder, gather):
+    """A round's supervisor is one, and the call that follows it may be killed."""
+    wait = f"until [ -e {folder}/go ]; do sleep 0.05; done; echo >{folder}/went"
+    script = f"{{ exec </dev/null >/dev/null 2>&1 5>&-; {wait}; }} &"
+
+    assert transport.stream(script, ignore, ignore, idle_s=PATIENT_S, gather=gather) == 0
+
+    device.shell(f"touch {folder}/go")
+    wait_until(lambda: device.run(f"test -e {folder}/went").returncode == 0, "the subshell to end")
 
 
 def test_more_calls_at_once_than_ssh_has_channels(transport):

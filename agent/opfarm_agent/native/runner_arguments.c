@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const runner_flag COMMON_FLAGS[] = {
     {"--model", 1},      {"--input", 4},          {"--threads", 1},   {"--warmup", 1},  {"--warmup-ms", 1},
@@ -65,6 +66,7 @@ int64_t runner_number_or(const char *flag, int64_t fallback) {
 
 const runner_arguments *runner_start(const char *program, int argc, char **argv, const runner_flag *flags) {
     static runner_arguments arguments;
+    setpgid(0, 0); /* The supervisor kills this group, with whatever a library has left running. */
     runner_record_hello(program);
     runner_join_turns();
     runner_pin();

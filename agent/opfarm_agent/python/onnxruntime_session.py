@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from datetime import datetime
 from functools import partial
@@ -43,6 +44,8 @@ _LOGGER = CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_char_p, c_char_p, c_char_
 
 
 def main() -> None:
+    with suppress(OSError):  # The supervisor kills this group, with whatever a library has left running.
+        os.setpgid(0, 0)
     record("hello", protocol=PROTOCOL_VERSION, program="onnxruntime-python")
     arguments = Arguments(sys.argv[1:], _FLAGS)
     model, library = arguments.required("--model"), arguments.required("--library")

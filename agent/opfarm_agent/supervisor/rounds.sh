@@ -50,7 +50,7 @@ make_folders() { # ROUND...: one mkdir serves a whole series
 }
 
 # A fork, which inherits the device lock. mksh lets it lead a process group. dash and BusyBox would need a terminal
-# for that, so there the runner gets a group from setsid.
+# for that, so there a runner makes a group for itself, and any other program gets one from $setsid.
 start_supervisor() { # as supervise
     trap '' HUP PIPE
     [ -z "${KSH_VERSION-}" ] || set -m
@@ -138,6 +138,6 @@ become_runner() { # ROUND
 }
 
 turn_into() { # PROGRAM ARGUMENT...: the last line of a round's script
-    has flock && exec ${setsid:+"$setsid"} "$@" 9>&9 # Naming descriptor 9 makes mksh pass the device lock on.
-    exec ${setsid:+"$setsid"} "$@"
+    has flock && exec "$@" 9>&9 # Naming descriptor 9 makes mksh pass the device lock on.
+    exec "$@"
 }

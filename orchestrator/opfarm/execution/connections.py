@@ -11,7 +11,7 @@ from typing import TypeVar
 from opfarm.analysis.conditions import Sensors
 from opfarm.errors import ConnectionLost, DeviceError
 from opfarm.execution.context import AttemptContext
-from opfarm.settings import RECONNECT_S
+from opfarm.settings import KEEP_CONNECTION_S, RECONNECT_S
 from opfarm.transports import Endpoint, connect
 from opfarm.transports.base import Transport
 from opfarm_protocol.base import FileRef
@@ -19,7 +19,6 @@ from opfarm_protocol.facts import DeviceFacts
 
 T = TypeVar("T")
 _LONGEST_PAUSE_S = 2.0
-LINGER_S = 3
 FRESH_S = 60
 """How long facts are believed, on one connection to one boot of a device."""
 _CLEAN_UP_S = 10
@@ -123,7 +122,7 @@ class Connections:
 
     def keep(self, key: Hashable, connection: KeptConnection) -> None:
         self._drop(key)
-        timer = threading.Timer(LINGER_S, self._drop, [key])
+        timer = threading.Timer(min(KEEP_CONNECTION_S.read(), FRESH_S), self._drop, [key])
         timer.daemon = True
         with self._lock:
             self._kept[key] = connection, timer

@@ -111,11 +111,11 @@ class Readiness:
     def _survey(self) -> tuple[Pause, bool]:
         began = time.monotonic()
         load = startup_load.take() if self._is_local else None
-        if load is not None and load <= _SURELY_IDLE_SHARE * self._max_load:
-            pause, charging = self._judge(Sample(self._supervisor.call("survey")))
+        was_idle = load is not None and load <= _SURELY_IDLE_SHARE * self._max_load
+        survey = self._supervisor.call("survey", *(() if was_idle else self._load_terms()))
+        pause, charging = self._judge(Sample(survey))
+        if was_idle:
             pause.idle_load = load
-        else:
-            pause, charging = self._judge(Sample(self._supervisor.call("survey", *self._load_terms())))
         return pause.model_copy(update={"cost_s": time.monotonic() - began}), charging
 
     def _judge(self, survey: Sample) -> tuple[Pause, bool]:

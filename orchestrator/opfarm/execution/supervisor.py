@@ -176,7 +176,8 @@ def runner_script(command: Command, cpus: Sequence[int] | None = None) -> str:
     if command.library_folders:
         folders = shlex.quote(":".join(command.library_folders))
         lines += [f'export {name}={folders}"${{{name}:+:${name}}}"' for name in _LIBRARY_PATHS]
-    return "\n".join([*lines, shlex.join(["turn_into", *command.argv])])
+    in_own_group = "" if command.writes_records else '${setsid:+"$setsid"} '
+    return "\n".join([*lines, f"turn_into {in_own_group}{shlex.join(command.argv)}"])
 
 
 def shared_script(scripts: Sequence[str]) -> str:

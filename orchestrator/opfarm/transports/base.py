@@ -59,14 +59,14 @@ class Transport(ABC):
         """Run a POSIX `sh` script, whatever the login shell, and return its exit code (128 + N for signal N).
 
         Output is handed over as it arrives. The link counts as lost after `idle_s` without any. The script
-        runs in a subshell, so `$$` is not its own pid.
+        may run in a subshell, where `$$` is not its own pid.
 
         With `gather`, on a link where each packet costs a round trip, the script finds `$gathered_fd` set to
         5. What it prints there comes last, in one packet with its exit code, so nothing that it leaves
         running may keep that descriptor. If the script succeeds, the end of its stderr is not waited for.
 
         `functions` is the path of a file on the device that defines shell functions, and never changes. If it
-        exists, the script finds them defined: a shell that serves many calls reads it only once.
+        exists, the script finds them defined: a subshell spares reading it for each call.
         """
 
     @abstractmethod

@@ -30,13 +30,16 @@ _ARGUMENT_CHARS = 30_000
 # Only `exec` redirects: a group would keep copies of the link, which a detached subshell would inherit.
 _RUN = """exec 3<&0 4>&2 2>/dev/null
 {{ trap '' HUP; read -r _ <&3; {hang_up} }} >/dev/null 4>&- &
-(exec </dev/null 2>&4 3<&- 4>&-; eval {script})
+(exec </dev/null 2>&4 3<&- 4>&-; set -- {pieces}
+{in_subshell} || exec sh -c '{evaluate}' sh "$@" {passed_on}; {evaluate})
 code=$?; kill -s KILL $!; wait; exec 2>&4 3<&- 4>&-"""
-_DEFINE = '[ "${{defined-}}" = {path} ] || {{ [ -f {path} ] && . {path} && defined={path}; }}'
+# A subshell of mksh keeps a hidden copy of the pipe to dd, which would wait for all that the script detached.
+_SUBSHELL_WILL_DO = '[ -z "${KSH_VERSION-}" ]'
+_DEFINE = 'if [ "${{defined-}}" != {path} ] && [ -f {path} ]; then . {path} && defined={path}; fi'
 _PLAIN = "{{ {begin}\n{run}\n{ending}; }}\n"
 # With two block sizes, dd writes only when it has a whole block or its input ends.
 _GATHERING = """{{ {begin}
-{{ exec 5>&1 >&6 6>&-; gathered_fd=5
+{{ exec 5>&1 >&6 6>&-
 {run}
 exec >&5 5>&-; {ending}; }} | {{ dd ibs=65536 obs=1048576 2>/dev/null || cat; }}; }} 6>&1
 """
@@ -114,7 +117,7 @@ class ShellTransport(Transport):
     def run(self, script: str, *, timeout_s: float = 30) -> Completed:
         stdout, stderr = bytearray(), bytearray()
         limit = Limit(timeout_s, renewable=False)
-        program = partial(_wrap, _in_new_shell(script))
+        program = partial(_wrap, script, new_sh=True)
         code = self._call(program, self._collect(stdout), self._collect(stderr), limit)
         return Completed(code, bytes(stdout), bytes(stderr))
 
@@ -227,18 +230,25 @@ class ShellTransport(Transport):
         return DeviceError(f"{failed}: {words}", "Check that path on the device.")
 
 
-def _wrap(script: str, ending: str, *, gather: bool = False, functions: str | None = None) -> str:
+def _wrap(
+    script: str, ending: str, *, new_sh: bool = False, gather: bool = False, functions: str | None = None
+) -> str:
     if "\0" in script:
         raise ValueError("a shell script cannot hold a zero byte")
-    begin = f"{BEGIN}; {_DEFINE.format(path=shlex.quote(functions))}" if functions else BEGIN
-    run = _RUN.format(hang_up=_HANG_UP, script=shlex.quote(script))
-    return (_GATHERING if gather else _PLAIN).format(begin=begin, run=run, ending=ending)
-
-
-def _in_new_shell(script: str) -> str:
+    in_subshell = "false" if new_sh else _SUBSHELL_WILL_DO
+    define = _DEFINE.format(path=shlex.quote(functions)) if functions else ":"
+    script = f"{define}; {'gathered_fd=5; ' * gather}{script}"
     pieces = [script[start : start + _ARGUMENT_CHARS] for start in range(0, len(script), _ARGUMENT_CHARS)]
     references = "".join(f"${{{number + 1}}}" for number in range(len(pieces)))
-    return shlex.join(["exec", "sh", "-c", f'eval "set --; {references}"', "sh", *pieces])
+    run = _RUN.format(
+        hang_up=_HANG_UP,
+        pieces=shlex.join(pieces),
+        in_subshell=in_subshell,
+        evaluate=f'eval "set --; {references}"',
+        passed_on="5>&5" * gather,  # mksh passes on only the descriptors that are named.
+    )
+    begin = f"{BEGIN}; {in_subshell} && {define}"
+    return (_GATHERING if gather else _PLAIN).format(begin=begin, run=run, ending=ending)
 
 
 @contextmanager
