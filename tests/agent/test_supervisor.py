@@ -156,6 +156,16 @@ def test_a_daemon_that_escapes_its_round_does_not_keep_the_device(attempt):
         attempt.device.shell(f"kill {attempt.read('attempts/a1/rounds/daemon')}")
 
 
+@pytest.mark.parametrize("attempt", ["dropbear_board", "phone"], indirect=True)
+def test_a_shell_that_calls_the_supervisor_as_a_function_is_left_with_neither_lock(attempt):
+    path, *who = attempt.words
+    play = shlex.join(["opfarm_supervisor", *who, "play", "@@", "0", "r", "300", "true", "", "", ""])
+
+    held = attempt.device.shell(shlex.join(["sh", "-c", f". {path}; {play}; ls -l /proc/$$/fd; true"]))
+
+    assert " 1 -> " in held and "/mutex" not in held and "/lock" not in held
+
+
 def test_a_program_may_set_a_path_of_its_own(attempt):
     program = Command([attempt.device.shell("command -v sh").strip(), "-c", "echo $PATH"], {"PATH": "/own"})
 

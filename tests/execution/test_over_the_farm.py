@@ -79,7 +79,7 @@ def test_a_cut_connection_gives_every_record_once_and_no_second_run(cli, model, 
     )
     waiting = cli.start("job", "wait", job["id"], "--json")
     pid = runner_pid(device, work_dir, "STOP")
-    wait_until(lambda: any(" play " in line for line in device.processes()), "a follower")
+    wait_until(lambda: device.run(f"cat '{work_dir}'/attempts/*/control/*/follower").stdout, "a follower")
     device.cut()
     wait_until(lambda: "Lost the connection" in cli.log(job["id"]), "the loss to be noticed")
     device.relay.cut_after(50_000)  # In the middle of a line.

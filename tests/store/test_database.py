@@ -177,7 +177,7 @@ def test_ctrl_c_while_a_connection_goes_back_to_the_pool_prints_no_traceback(sql
     script = """
 import pathlib, sys
 from sqlalchemy import event
-from opfarm.store.database import Store, now
+from opfarm.store.database import Store
 
 def interrupt(*_):
     raise KeyboardInterrupt
@@ -186,10 +186,10 @@ store = Store(pathlib.Path(sys.argv[1]))
 event.listen(store._engine, "reset", interrupt, once=True)
 try:
     with store.read() as session:
-        now(session)
+        session.connection()
 except KeyboardInterrupt:
     with store.read() as session:
-        print(now(session) > 0)
+        print(session.connection().exec_driver_sql("SELECT 1").scalar() == 1)
 """
     done = subprocess.run([sys.executable, "-c", script, sqlite_store.home], capture_output=True, text=True)
 

@@ -14,6 +14,9 @@ opfarm_supervisor() {
     shift 5
     mine=$work/attempts/$attempt undo=$work/clocks.undo
     find_own_pid
+    # `exec` keeps a copy of what it closes until it is done. Snapshots of mksh after R59 forget to close that copy if
+    # it is descriptor 10, and would keep a lock that way. So they get something harmless to forget.
+    [ -z "${KSH_VERSION-}" ] || { exec 3</dev/null && exec 3<&-; }
     boot=unknown uptime_s=0 SECONDS=0
     {
         read -r boot </proc/sys/kernel/random/boot_id || boot=$(PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid)

@@ -93,9 +93,9 @@ LIBC(pid_t, gettid, (void))
 LIBC(int, sched_getaffinity, (pid_t, size_t, cpu_set_t *))
 LIBC(int, sched_getcpu, (void))
 LIBC(int, sched_setaffinity, (pid_t, size_t, const cpu_set_t *))
-LIBC(int, setpgid, (pid_t, pid_t))
 LIBC(int, sched_yield, (void))
 LIBC(int, setenv, (const char *, const char *, int))
+LIBC(int, setpgid, (pid_t, pid_t))
 LIBC(pid_t, waitpid, (pid_t, int *, int))
 
 /* Time */
