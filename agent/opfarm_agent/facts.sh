@@ -194,17 +194,20 @@ print("%d.%d.%d " % sys.version_info[:3] + sys.executable)') || continue
     done
 }
 
-if [ -d /System/Library/CoreServices ]; then
-    describe_macos
-else
-    describe_hardware
-    describe_libraries
-    describe_npu
-fi
-describe_system
-describe_names
-describe_python
-choose_folder
+# Python takes about as long to start as all the rest, so it starts meanwhile, and its line waits in the pipe.
+describe_python | {
+    if [ -d /System/Library/CoreServices ]; then
+        describe_macos
+    else
+        describe_hardware
+        describe_libraries
+        describe_npu
+    fi
+    describe_system
+    describe_names
+    choose_folder
+    cat
+}
 
 # Last, since it is binary: the start of sh tells which programs run here, and names their loader.
 echo "--sh--"
