@@ -102,3 +102,25 @@ def test_a_library_that_fails_because_it_was_interrupted_shows_no_traceback(cli,
 
     assert (done.returncode, list(tmp_path.iterdir())) == (130, [])
     assert b"Traceback" not in done.stderr
+
+
+def test_a_command_ends_only_after_its_threads_and_exit_handlers_and_loses_none_of_their_output():
+    script = """if True:
+        import atexit, threading
+        from opfarm import cli
+
+        def after_main():
+            threading.main_thread().join()
+            print("thread")
+
+        def invoke(_):
+            atexit.register(print, "handler")
+            threading.Thread(target=after_main).start()
+            return 3
+
+        cli.invoke = invoke
+        cli.main()
+    """
+    done = subprocess.run([sys.executable, "-E", "-c", script], capture_output=True, text=True)  # Buffered.
+
+    assert (done.returncode, done.stdout, done.stderr) == (3, "thread\nhandler\n", "")

@@ -1,10 +1,12 @@
 """The `opfarm` command. Its modules import only click at the top, so that `--help` is instant."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -26,7 +28,7 @@ from opfarm.cli import admin as doctor
 from opfarm.cli import run as demo
 from opfarm.cli import service as dashboard
 from opfarm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, show_error
-from opfarm.cli.signals import drop_unwritable_output, interrupt_on_signals, is_interrupt
+from opfarm.cli.signals import interrupt_on_signals, is_interrupt
 from opfarm.errors import OpfarmError
 
 _OBJECTS_PER_COLLECTION = 400_000
@@ -65,6 +67,9 @@ for _command in (
 
 
 def main() -> None:
+    """It owns the process. A program that wants to go on afterwards calls `invoke`."""
+    code: int | None = None
+    atexit.register(lambda: _leave(code))  # As the first, it runs after every thread and every other handler.
     startup_load.watch()
     # Most of a short command is imports. They make no garbage, and need no search for pydantic's plugins.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -75,9 +80,16 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # Redirected on Windows, it has a code page without arrows.
     code = invoke(sys.argv[1:])
-    drop_unwritable_output()
-    gc.freeze()  # Or Python would search every module for garbage on its way out.
     sys.exit(code)
+
+
+def _leave(code: int | None) -> None:
+    """Python would take 30 ms to free each module, and change the code if the output cannot be written."""
+    if code is not None:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(code)
 
 
 def invoke(arguments: Sequence[str]) -> int:

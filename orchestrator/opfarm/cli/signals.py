@@ -1,6 +1,5 @@
 """The ways in which a command is told to stop. Each comes to it as one Ctrl-C."""
 
-import os
 import select
 import signal
 import sys
@@ -67,12 +66,3 @@ def interrupt_if_unread() -> None:
         watch.register(sys.stderr, 0)
         if any(events & (select.POLLERR | select.POLLHUP) for _, events in watch.poll(0)):
             raise KeyboardInterrupt
-
-
-def drop_unwritable_output() -> None:
-    """Python would try again on its way out, print that failure, and change the exit code."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:
-            stream.flush()
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
