@@ -23,8 +23,10 @@ from benchmarks.rows import Row, main
 from opfarm.scheduling.queue import Ticket, end_job, enqueue_many
 from opfarm.store.database import Store
 from opfarm.store.jobs import note_summary, save_measurements
-from opfarm.store.tables import Base, JobRow
+from opfarm.store.tables import JobRow
+from opfarm.store.tables.base import Base
 from opfarm.store.tables.jobs import JobLabelRow
+from opfarm.store.tables.schema import SCHEMA
 from opfarm.store.tables.sweeps import CellRow, PointRow, SeriesRow, SweepRow
 from tests.lab.postgres import Postgres
 from tests.serving import Server
@@ -46,7 +48,7 @@ def _first_thousand(home: Path) -> _Tables:
         _run_sweeps(store)
         _add_single_jobs(store)
         with store.read() as session:
-            tables = Base.metadata.sorted_tables
+            tables = SCHEMA.sorted_tables
             return {
                 table: [dict(row) for row in session.execute(select(table)).mappings()] for table in tables
             }

@@ -75,3 +75,4 @@ def test_a_run_whose_bundle_is_stored_loads_nothing_that_fetches_or_builds(cli, 
 
     assert "opfarm.execution.collation" in loaded
     assert not loaded & {"yaml", "filelock", "psutil", "numpy.ma", "packaging.requirements", "celery"}
+    assert "opfarm.store.tables.sweeps" not in loaded

@@ -11,7 +11,8 @@ from opfarm.access.tokens import bearer_of
 from opfarm.service import backups
 from opfarm.store import migrations
 from opfarm.store.database import Store
-from opfarm.store.tables import Base, JobRow
+from opfarm.store.tables import JobRow
+from opfarm.store.tables.schema import SCHEMA
 from tests.service.rows import add_job, contents
 
 LATER_MIGRATION = f"""
@@ -25,8 +26,7 @@ def upgrade():
 def rows(store):
     with store.read() as session:
         return {
-            t.name: session.execute(select(t).order_by(*t.primary_key)).all()
-            for t in Base.metadata.sorted_tables
+            t.name: session.execute(select(t).order_by(*t.primary_key)).all() for t in SCHEMA.sorted_tables
         }
 
 

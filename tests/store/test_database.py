@@ -9,12 +9,13 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, select, text
+from sqlalchemy import func, inspect, select, text
 
 from opfarm.errors import InfrastructureError
 from opfarm.store import postgres as backend
 from opfarm.store.database import Store, now
-from opfarm.store.tables import Base, BundleRow
+from opfarm.store.tables import BundleRow
+from opfarm.store.tables.schema import SCHEMA
 from tests.lab.machine import wait_until
 from tests.lab.postgres import PASSWORD
 from tests.lab.relay import free_ports
@@ -31,7 +32,15 @@ def count(session):
 
 def test_the_migrations_make_the_tables_that_the_code_declares(store):
     with store.read() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
+        assert compare_metadata(MigrationContext.configure(session.connection()), SCHEMA) == []
+
+
+def test_the_schema_is_whole_in_a_process_that_imports_nothing_else(sqlite_store):
+    script = "from opfarm.store.tables.schema import SCHEMA; print(*SCHEMA.tables)"
+    declared = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    with sqlite_store.read() as session:
+        assert {*declared, "alembic_version"} == set(inspect(session.connection()).get_table_names())
 
 
 def test_writers_never_overlap(store):

@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 import opfarm
 from opfarm.fleet.selectors import is_name
 from opfarm.store.database import Store
-from opfarm.store.tables import Base
+from opfarm.store.tables.schema import SCHEMA
 from tests import networks
 from tests.store.old_stores import FIXTURES, read_all
 
@@ -51,7 +51,7 @@ def test_an_old_store_reads_back_whole(old_home, tmp_path):
 
 def test_it_is_migrated_to_the_tables_that_the_code_declares(old_home):
     with closing(Store(old_home)) as store, store.read() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
+        assert compare_metadata(MigrationContext.configure(session.connection()), SCHEMA) == []
 
 
 def test_its_queued_job_still_runs(old_home):

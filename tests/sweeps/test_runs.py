@@ -8,7 +8,8 @@ from sqlalchemy import event, select, update
 
 from opfarm.errors import SpecError
 from opfarm.scheduling.presence import announce
-from opfarm.store.tables import Base, JobRow
+from opfarm.store.tables import JobRow
+from opfarm.store.tables.base import Base
 from opfarm.store.tables.sweeps import SweepRow
 from opfarm.sweeps.plan import MAX_CELLS, Plan
 from opfarm.sweeps.retention import files_in_use

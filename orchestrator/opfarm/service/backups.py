@@ -23,7 +23,8 @@ from opfarm.service.retention import all_files_held
 from opfarm.store.database import Store, moment, now
 from opfarm.store.dumps import dump_table, load_table, remake_tables
 from opfarm.store.migrations import HEAD, is_known, migrate
-from opfarm.store.tables import Base, DeviceRow, JobRow
+from opfarm.store.tables import DeviceRow, JobRow
+from opfarm.store.tables.schema import SCHEMA
 from opfarm_protocol.base import Message
 
 _MANIFEST = "manifest.json"
@@ -77,7 +78,7 @@ def restore(store: Store, source: Path) -> Backup:
         with store.write(patient=True) as session:
             _refuse_unless_empty(store, session)
             connection = session.connection()
-            for table in remake_tables(connection, Base.metadata, backup.revision):
+            for table in remake_tables(connection, SCHEMA, backup.revision):
                 if table.name in backup.tables:
                     with archive.open(f"tables/{table.name}.jsonl") as lines:
                         load_table(connection, table, lines)
@@ -87,7 +88,7 @@ def restore(store: Store, source: Path) -> Backup:
 
 
 def _write_tables(store: Store, archive: ZipFile) -> Backup:
-    tables = [table for table in Base.metadata.sorted_tables if table.name not in _PASSING]
+    tables = [table for table in SCHEMA.sorted_tables if table.name not in _PASSING]
     with store.read(patient=True) as session:
         jobs = session.scalar(select(func.count()).where(JobRow.kind == "run")) or 0
         backup = Backup(
@@ -162,7 +163,7 @@ def _read_files(store: Store, archive: ZipFile, backup: Backup) -> None:
 def _refuse_unless_empty(store: Store, session: Session) -> None:
     if live_workers(session):
         raise SpecError("The farm is up.", "Stop it first: `opfarm down`, and each lab host's worker.")
-    for table in Base.metadata.sorted_tables:
+    for table in SCHEMA.sorted_tables:
         rows = select(*table.primary_key).limit(1)
         if table is DeviceRow.__table__:
             rows = rows.where(DeviceRow.name != LOCAL)  # That one appears unasked.

@@ -3,8 +3,7 @@
 Times are seconds since the epoch, by the database's clock.
 """
 
-from opfarm.store.tables import access, sweeps
-from opfarm.store.tables.base import Base, Document
+from opfarm.store.tables.base import Document
 from opfarm.store.tables.bundles import BundleBuildRow, BundleRow, CompiledRow
 from opfarm.store.tables.fleet import BlockRow, DeviceEventRow, DeviceRow, OutboxRow, TakedownRow, WorkerRow
 from opfarm.store.tables.jobs import (
@@ -21,7 +20,6 @@ from opfarm.store.tables.jobs import (
 __all__ = [
     "ArtifactRow",
     "AttemptRow",
-    "Base",
     "BlockRow",
     "BundleBuildRow",
     "BundleRow",
@@ -38,7 +36,4 @@ __all__ = [
     "SubmissionRow",
     "TakedownRow",
     "WorkerRow",
-    "access",
-    "schedules",
-    "sweeps",
 ]
